@@ -1,0 +1,33 @@
+# Every target does its own set-up. It needs Python 3.11 or later, and nothing else.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+UV := .tools/bin/uv
+READY := $(VENV)/.ready
+
+.PHONY: demo test lint format
+
+demo: $(READY)
+	$(BIN)/retinue demo
+
+test: $(READY)
+	$(BIN)/pytest -n 3 -m "not real_model" $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/pip install --quiet uv
+
+$(READY): pyproject.toml | $(UV)
+	test -d $(VENV) || $(PYTHON) -m venv --without-pip $(VENV)
+	$(UV) pip install --quiet --python $(BIN)/python --editable ".[all]" --group dev
+	touch $@

@@ -1,0 +1,129 @@
+"""The `Broker` protocol, as operations of the batch script."""
+
+import asyncio
+from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import suppress
+
+import msgpack
+
+from runtime_core._broker import Backlog, Lease, Listener, ProcessInfo, Rest, StoredDocument
+from runtime_core._writes import Guard, Write
+
+from ._endpoint import Endpoint
+from ._keys import Keys
+from ._session import Session, fields
+
+_WATCH = 30.0  # half the time for which Redis remembers a watcher
+
+
+def _document(stored: list[bytes]) -> StoredDocument:
+    member, tags, body = stored
+    return StoredDocument(member[16:].decode(), msgpack.unpackb(tags) or {}, body, int(member[:16]) / 1e6)
+
+
+async def _change(changed: asyncio.Future[None]) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_WATCH):
+            await changed
+
+
+class RedisBroker:
+    _session: Session
+
+    def __init__(self, endpoint: Endpoint, keys: Keys, *, lease: float, patience: float, backlog: int) -> None:
+        self.process_id = ""
+        self.endpoint = endpoint
+        self.keys = keys
+        self._lease = lease
+        self._patience = patience
+        self._backlog = backlog
+
+    async def open(self, listener: Listener) -> None:
+        self._session = Session(
+            self.endpoint, self.keys, listener, lease=self._lease, patience=self._patience, backlog=self._backlog
+        )
+        self.process_id = self._session.process
+        await self._session.open()
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def host(self, types: Sequence[str]) -> None:
+        await self._session.host(types)
+
+    def poll(self) -> None:
+        self._session.poll()
+
+    def write(self, guard: Guard, writes: Sequence[Write], *, admit: bool) -> Awaitable[bool]:
+        return self._session.request("write", guard, writes, admit and self._backlog, admit=admit)
+
+    def progress(self, lease: Lease, journal: Mapping[str, bytes], writes: Sequence[Write]) -> Awaitable[bool]:
+        return self._session.request("progress", lease, journal, writes, patient=True)
+
+    def commit(self, lease: Lease, state: bytes | None, writes: Sequence[Write]) -> Awaitable[None]:
+        return self._session.request("commit", lease, state or False, writes, patient=True)
+
+    def release(self, lease: Lease, rest: Rest) -> Awaitable[None]:
+        return self._session.request("release", lease, rest, patient=True)
+
+    async def journal(self, actor: str) -> dict[str, bytes]:
+        return fields(await self._session.request("journal", actor, patient=True))
+
+    async def state(self, actor: str) -> bytes | None:
+        return await self._session.request("state", actor) or None
+
+    async def states(self) -> dict[str, bytes]:
+        cursor = b"0"
+        found: dict[str, bytes] = {}
+        while True:
+            cursor, page = await self._session.request("states", cursor)
+            found |= {actor.decode(): state for actor, state in page}
+            if cursor == b"0":
+                return found
+
+    async def subscriptions(self) -> list[str]:
+        return [id.decode() for id in await self._session.request("subscriptions")]
+
+    async def read_log(self, scope: str, log: str, after: int, limit: int, wait: bool) -> list[tuple[int, bytes]]:
+        session, name = self._session, f"{scope}/{log}"
+        if wait:
+            with session.watching(f"l{name}") as changed:
+                entries = list(await session.request("read_log", name, after, limit, True, patient=True))
+                if entries:
+                    return entries
+                await _change(changed)
+        return list(await session.request("read_log", name, after, limit, False, patient=wait))
+
+    async def document(self, kind: str, id: str, until: Mapping[str, str]) -> StoredDocument | None:
+        session, name = self._session, f"{kind}/{id}"
+        while True:
+            with session.watching(f"d{name}") as changed:
+                stored = await session.request("document", name, until, patient=bool(until))
+                if stored is not True:
+                    return _document(stored) if stored else None
+                await _change(changed)
+
+    async def documents(
+        self, kind: str, tags: Mapping[str, str], after: str, limit: int, newest_first: bool
+    ) -> tuple[list[StoredDocument], str]:
+        found, cursor = await self._session.request("documents", kind, tags, after, limit, newest_first)
+        return [_document(stored) for stored in found], cursor.decode()
+
+    async def throttle(self, name: str, rate: float, burst: float, amount: float, pause: float) -> float:
+        return float(await self._session.request("throttle", name, rate, burst, amount, pause, patient=True))
+
+    async def processes(self) -> list[ProcessInfo]:
+        return [
+            ProcessInfo(
+                id.decode(), name.decode(), tuple(sorted(t.decode() for t in types)), slots, busy, silent / 1000
+            )
+            for id, silent, (name, types, lease, slots, busy) in await self._session.request("processes")
+            if silent <= lease
+        ]
+
+    async def backlog(self) -> list[Backlog]:
+        return [Backlog(type.decode(), *counts) for type, *counts in sorted(await self._session.request("backlog"))]
+
+    async def blocked(self, actor: str) -> str:
+        reason: bytes = await self._session.request("blocked", actor)
+        return reason.decode()

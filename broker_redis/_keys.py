@@ -1,0 +1,51 @@
+"""Every key and channel of a namespace. The Lua gets them as constants with these names."""
+
+import re
+
+from runtime_core import ConfigurationError
+
+SHARDS = 1
+
+# A name that ends in ':' is followed by what its comment says.
+KEYS = {
+    "META": "meta",  # hash: format, shards, epoch, pulse, calm
+    "ABSENT": "absent",  # never written: a Cluster refuses scripts that declare it while their slot moves
+    "SCOPE": "s:",  # scope; hash of its actors' records, and of all else that it owns
+    "MAILBOX": "m:",  # actor; stream of envelopes
+    "JOURNAL": "j:",  # actor; hash for the message at the head of its mailbox
+    "READY": "ready:",  # type; stream of actors that have mail
+    "RESTING": "resting:",  # type; hash of actors whose message waits for another try, with the reason
+    "IDLE": "idle:",  # type; sorted set of processes that wait for work
+    "TYPES": "types",  # set of actor types that were ever hosted or written to
+    "TIMERS": "timers",  # sorted set by due time
+    "DELETED": "deleted",  # sorted set of deleted scopes, by the end of their tombstone
+    "SEEN": "seen:",  # message id; expires with the deduplication window
+    "SUBSCRIBERS": "subscribers:",  # topic type; set of actor types
+    "PREFIXES": "prefixes",  # set of `prefix/type`
+    "SUBSCRIPTIONS": "subscriptions",  # set of subscription ids
+    "LOG": "l:",  # scope/log; stream with the ids 0-1, 0-2, ...
+    "DOCUMENT": "d:",  # kind/id; hash
+    "INDEX": "i:",  # kind/ or kind/tag; sorted set of `time id`
+    "WATCH": "w:",  # a log or document; set of processes to tell of its next change; expires
+    "THROTTLE": "throttle:",  # name; the time at which the bucket is full; expires
+    "BEATS": "beats",  # sorted set of hosts by heartbeat
+    "HOSTS": "hosts",  # hash of hosts: name, types, lease, load
+    "GRACE": "grace",  # hash of hosts: no reclaim before this time
+    "BATCH": "b:",  # process; hash with its last batch's number and results; expires
+    "REPLIES": "r:",  # process; stream of replies to its calls; expires
+    "SIGNALS": "signals:",  # process; shard channel
+    "EVERYONE": "everyone",  # shard channel
+}
+
+
+class Keys:
+    def __init__(self, namespace: str) -> None:
+        if not re.fullmatch(r"[\w.-]{1,100}", namespace):
+            raise ConfigurationError(
+                f"The namespace {namespace!r} cannot be used: take up to 100 letters, digits, '_', '.' and '-'."
+            )
+        self.namespace = namespace
+        self.prefix = f"{namespace}:{{{namespace}.0}}:"
+
+    def __getitem__(self, name: str) -> str:
+        return self.prefix + KEYS[name]

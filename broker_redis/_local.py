@@ -1,0 +1,151 @@
+"""A private Redis for development and tests."""
+
+import asyncio
+import hashlib
+import os
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote
+
+from filelock import FileLock, Timeout
+
+from runtime_core import BrokerUnavailable
+
+from ._binary import redis_server
+
+_START = 60.0
+_STOP = 30.0
+
+# Becomes the server, after forking a guard. The guard's input closes when our process ends, however it ends.
+_LAUNCH = """
+import os, signal, sys
+server = os.getpid()
+if os.fork() == 0:
+    os.read(0, 1)
+    if os.getppid() == server:
+        os.kill(server, signal.SIGCONT)
+        os.kill(server, signal.SIGTERM)
+    os._exit(0)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+class LocalRedis:
+    """A server with AOF on, on a Unix socket that only this user can open. It ends with this process.
+
+    Args:
+        directory: Where the data is kept between starts. Without one, it is deleted at the end.
+        config: More settings of `redis-server`, by name.
+        program: The server to run. By default it is the one on PATH, else conda-forge's.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str] | None = None,
+        *,
+        config: Mapping[str, str] | None = None,
+        program: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._temporary = directory is None
+        self._directory = Path(directory or tempfile.mkdtemp(prefix="retinue-redis-")).resolve()
+        self._config = dict(config or {})
+        self._program = program
+        self._process: asyncio.subprocess.Process | None = None
+        self._lock = FileLock(self._directory / "lock", thread_local=False)
+        # A socket's path holds about 100 bytes, so it cannot live in a folder of the user's choice.
+        digest = hashlib.sha256(os.fsencode(self._directory)).hexdigest()[:16]
+        self._socket = Path("/tmp") / f"retinue-{os.getuid()}" / f"{digest}.sock"
+
+    @property
+    def url(self) -> str:
+        """The same for every server on the same directory."""
+        return f"unix://{quote(str(self._socket))}"
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.stop()
+        if self._temporary:
+            shutil.rmtree(self._directory, ignore_errors=True)
+
+    async def start(self) -> None:
+        program = self._program or await redis_server()
+        self._prepare()
+        settings = {
+            "port": "0",
+            "bind": "127.0.0.1",
+            "unixsocket": str(self._socket),
+            "unixsocketperm": "600",
+            "dir": str(self._directory),
+            "logfile": "redis.log",
+            "save": "",
+            "appendonly": "yes",
+            "appendfsync": "everysec",
+            "maxmemory-policy": "noeviction",
+        } | self._config
+        self._process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-I", "-S", "-c", _LAUNCH, program),
+            *(word for name, value in settings.items() for word in (f"--{name}", value)),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl-C must not reach it before the workers have drained
+        )
+        try:
+            await self._until_ready(self._process)
+        except BaseException:
+            await self.stop()
+            raise
+
+    async def stop(self) -> None:
+        """End the server, and keep its data for the next `start`."""
+        process, self._process = self._process, None
+        if process and process.stdin:
+            process.stdin.close()
+            try:
+                await asyncio.wait_for(process.wait(), _STOP)
+            except TimeoutError:
+                process.kill()
+                await process.wait()
+            self._socket.unlink(missing_ok=True)
+        self._lock.release()
+
+    def _prepare(self) -> None:
+        self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._socket.parent.mkdir(mode=0o700, exist_ok=True)
+        found = self._socket.parent.lstat()
+        if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:
+            raise BrokerUnavailable(f"{self._socket.parent} is open to other users: delete it, and start again.")
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise BrokerUnavailable(
+                f"A private Redis is already running in {self._directory}: stop it first."
+            ) from None
+
+    async def _until_ready(self, process: asyncio.subprocess.Process) -> None:
+        deadline = asyncio.get_running_loop().time() + _START
+        while process.returncode is None and asyncio.get_running_loop().time() < deadline:
+            with suppress(OSError):
+                reader, writer = await asyncio.open_unix_connection(self._socket)
+                try:
+                    writer.write(b"PING\r\n")
+                    if (await reader.readline()).startswith((b"+PONG", b"-NOAUTH")):
+                        return
+                finally:
+                    writer.close()
+            await asyncio.sleep(0.01)
+        log = self._directory / "redis.log"
+        last = log.read_text(errors="replace").strip().rpartition("\n")[2] if log.exists() else "it wrote no log"
+        raise BrokerUnavailable(f"The private Redis in {self._directory} did not start: {last}")

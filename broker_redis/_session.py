@@ -1,0 +1,272 @@
+"""A process's standing in a namespace: its heartbeat, its claims and its signals."""
+
+import asyncio
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import msgpack
+from redis.exceptions import AuthenticationError, NoPermissionError, ResponseError
+
+from runtime_core import BrokerUnavailable, ConfigurationError, RetinueError
+from runtime_core._broker import Claim, Lease, Listener
+from runtime_core._envelope import FORMAT, new_id
+from runtime_core._errors import LeaseLost, WorkCancelled
+from runtime_core._refusals import backlog_full, scope_deleted
+from runtime_core._writes import milliseconds
+
+from ._batches import OUTAGES, Batches, Operation
+from ._endpoint import Endpoint
+from ._keys import SHARDS, Keys
+from ._signals import Signals
+
+logger = logging.getLogger("retinue.redis")
+
+HEARTBEAT = 0.25
+_FIRST_BEAT = 10.0
+_LEAVE = 2.0
+
+
+class Session:
+    def __init__(
+        self, endpoint: Endpoint, keys: Keys, listener: Listener, *, lease: float, patience: float, backlog: int
+    ) -> None:
+        self.process = new_id()
+        self._endpoint = endpoint
+        self._keys = keys
+        self._listener = listener
+        self._lease = lease
+        self._backlog = backlog
+        self._batches = Batches(
+            endpoint,
+            keys,
+            self.process,
+            patience,
+            closing=self._closing,
+            on_timer=self._beat_within,
+            on_reconnect=self._on_reconnect,
+        )
+        self._signals = Signals(endpoint, keys, self.process, self._receive, self._catch_up)
+        self._tasks: list[asyncio.Task[None]] = []
+        self._types: list[str] = []
+        self._hot: set[str] = set()
+        self._woken = False
+        self._unreconciled = False
+        self._overtaking: list[list[Any]] = []
+        self._watchers: dict[bytes, set[asyncio.Future[None]]] = {}
+        self._seen_reply = b""
+        self._epoch = b""
+        self._next_beat: asyncio.Timeout | None = None
+        self._beat_by = 0.0
+
+    async def open(self) -> None:
+        try:
+            async with asyncio.timeout(_FIRST_BEAT):
+                await self._signals.connect()
+                await self._batches.connect()
+                self._tasks.append(asyncio.create_task(self._batches.run()))
+                await self._beat()
+        except BaseException as error:
+            await self._stop()
+            if isinstance(error, OUTAGES) and not isinstance(error, RetinueError):
+                raise BrokerUnavailable(self._explain(error)) from error
+            raise
+        self._tasks += [asyncio.create_task(self._signals.run()), asyncio.create_task(self._keep_beating())]
+
+    def _explain(self, error: Exception) -> str:
+        advice = "start Redis or correct the URL; `retinue dev` brings its own"
+        if isinstance(error, AuthenticationError | NoPermissionError):
+            advice = "check the user and password in the URL, and the user's ACL"
+        elif isinstance(error, ResponseError):
+            advice = "Retinue needs Redis 7.0 or later"
+        return f"Cannot use Redis at {self._endpoint} ({str(error).rstrip('.') or 'no answer in time'}): {advice}."
+
+    async def close(self) -> None:
+        types, self._types = self._types, []
+        try:
+            with suppress(RetinueError, TimeoutError):
+                async with asyncio.timeout(_LEAVE):
+                    await self.request("leave", types)
+        finally:
+            await self._stop()
+
+    async def _stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._tasks = []
+        await self._signals.close()
+        await self._batches.close()
+        self._wake_watchers()
+
+    async def host(self, types: Sequence[str]) -> None:
+        self._types = list(types)
+        await self._beat()
+
+    def poll(self) -> None:
+        if self._hot:
+            self._batches.nudge()
+
+    def request(self, *operation: Any, admit: bool = False, patient: bool = False) -> asyncio.Future[Any]:
+        """Queue an operation. Unless it is `patient`, it fails when an outage lasts too long."""
+        if not self._tasks:
+            raise BrokerUnavailable("The runtime has stopped.")
+        answer = asyncio.get_running_loop().create_future()
+
+        def settle(result: Any) -> None:
+            if answer.done():
+                return
+            if type(result) is dict:
+                answer.set_exception(self._refusal(result[b"refused"], result[b"detail"].decode(errors="replace")))
+            elif isinstance(result, RetinueError):
+                answer.set_exception(result)
+            else:
+                answer.set_result(result)
+
+        self._batches.submit(Operation(self._batches.pack(*operation), settle, admit, patient))
+        return answer
+
+    def _refusal(self, code: bytes, detail: str) -> RetinueError:
+        match code:
+            case b"lost":
+                return LeaseLost(f"The lease on {detail} has ended.")
+            case b"cancelled":
+                return WorkCancelled()
+            case b"backlog":
+                return backlog_full(detail, self._backlog)
+            case b"deleted":
+                return scope_deleted(detail)
+            case b"format":
+                return ConfigurationError(
+                    f"The namespace {self._keys.namespace!r} is stored as {detail}, and this release reads format "
+                    f"{FORMAT} in {SHARDS}: upgrade Retinue, or use another namespace."
+                )
+        return BrokerUnavailable(f"Redis at {self._endpoint} refused an operation: {detail}.")
+
+    @contextmanager
+    def watching(self, target: str) -> Iterator[asyncio.Future[None]]:
+        """A future that is done when Redis reports a change, or may have failed to."""
+        name = target.encode(errors="replace")
+        watchers = self._watchers.setdefault(name, set())
+        watchers.add(changed := asyncio.get_running_loop().create_future())
+        try:
+            yield changed
+        finally:
+            watchers.discard(changed)
+            if not watchers:
+                del self._watchers[name]
+
+    def _wake_watchers(self, *targets: bytes) -> None:
+        for target in targets or self._watchers:
+            for watcher in self._watchers.get(target, ()):
+                if not watcher.done():
+                    watcher.set_result(None)
+
+    def _closing(self, has_others: bool) -> list[Operation]:
+        """The operations that end a batch. They are built as it leaves, from what is true then."""
+        operations = []
+        if self._unreconciled:
+            self._unreconciled = False
+            data = self._batches.pack("reconcile", self._types, self._listener.leases())
+            operations.append(Operation(data, self._on_reconciled))
+        slots = self._listener.free_slots()
+        # With no free slot, a claim passes a wake-up on to another process.
+        if self._types and (self._woken or (slots and (self._hot or has_others))):
+            self._types.append(self._types.pop(0))  # each type has its turn to go first
+            hot = [name for name in self._types if name in self._hot]
+            others = [name for name in self._types if name not in self._hot]
+            self._hot, self._woken = set(), False
+            operations.append(Operation(self._batches.pack("claim", slots, hot, others, new_id()), self._on_claims))
+        return operations
+
+    def _on_reconciled(self, missed: Any) -> None:
+        if type(missed) is list:
+            self._receive(b"", missed)
+
+    def _on_claims(self, result: Any) -> None:
+        overtaking, self._overtaking = self._overtaking, []
+        if type(result) is not list:
+            if type(result) is dict:
+                logger.error("Redis refused a claim: %s", result[b"detail"].decode(errors="replace"))
+            return
+        for actor, token, mail_id, marks, envelope, state, tries, journal, cancelled in result[0]:
+            lease = Lease(actor.decode(), token.decode(), mail_id.decode(), [mark.decode() for mark in marks])
+            failures, crashes = map(int, tries.split()) if tries else (0, 0)
+            entries = fields(journal) if journal else {}
+            self._listener.on_claim(Claim(lease, envelope, state or None, entries, failures, crashes, bool(cancelled)))
+        self._receive(b"", overtaking)
+        self._hot.update(name.decode() for name in result[1])
+        if self._listener.free_slots():
+            self.poll()
+
+    def _receive(self, reply_id: bytes, signals: list[list[Any]]) -> None:
+        self._seen_reply = reply_id or self._seen_reply
+        for signal in signals:
+            kind = signal[0]
+            if kind == b"reply":
+                self._listener.on_reply(signal[1].decode(), signal[2])
+            elif kind == b"wake":
+                self._hot.add(signal[1].decode())
+                self._woken = True
+                self._batches.nudge()
+            elif kind == b"changed":
+                self._wake_watchers(signal[1])
+            else:
+                if self._batches.in_flight and self._types:  # it may concern a claim that is still on its way here
+                    self._overtaking.append(signal)
+                (self._listener.on_cancel if kind == b"cancel" else self._listener.on_lost)(signal[1].decode())
+
+    def _on_reconnect(self) -> None:
+        self._signals.restart()  # it may still be connected to a server that is no longer the primary
+        self._unreconciled = True
+        self._beat_within(0)
+
+    async def _catch_up(self) -> None:
+        after = b"-"
+        while entries := await self.request("replies", after, patient=True):
+            for id, (_, packed) in entries:
+                self._receive(id, msgpack.unpackb(packed, raw=True))
+                after = b"(" + id
+        self._unreconciled = True
+        self._wake_watchers()
+        self._beat_within(0)
+
+    async def _beat(self) -> None:
+        listener, seen, self._seen_reply = self._listener, self._seen_reply, b""
+        host = self._types and (listener.name, self._types, milliseconds(self._lease), listener.slots, listener.busy())
+        epoch, joined = await self.request("beat", host or False, seen, new_id(), patient=True)
+        if self._epoch and epoch != self._epoch:
+            logger.error("Redis at %s came back without its data", self._endpoint)
+            listener.on_data_lost()
+            self._wake_watchers()
+        self._epoch = epoch
+        self._unreconciled |= joined
+        # A wake-up that went to a frozen process is lost, so every heartbeat looks for work too.
+        self._hot.update(self._types)
+        self._batches.nudge()
+
+    def _beat_within(self, delay: float) -> None:
+        due = asyncio.get_running_loop().time() + delay
+        if due < self._beat_by:
+            self._beat_by = due
+            if self._next_beat and not self._next_beat.expired():
+                self._next_beat.reschedule(due)
+
+    async def _keep_beating(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            self._beat_by = loop.time() + HEARTBEAT
+            try:
+                await self._beat()
+            except RetinueError as error:
+                logger.error("%s", error)
+            await self._signals.check()
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(self._beat_by) as self._next_beat:
+                    await loop.create_future()
+            self._next_beat = None
+
+
+def fields(flat: list[bytes]) -> dict[str, bytes]:
+    return {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}

@@ -1,0 +1,73 @@
+-- Claiming. The read and the grant are one step, so no process holds an entry without its lease.
+
+local function read_ready(type, count)
+  local read = redis.pcall('XREADGROUP', 'GROUP', GROUP, process, 'COUNT', count, 'STREAMS', READY .. type, '>')
+  if read and read.err then
+    if redis.pcall('XGROUP', 'CREATE', READY .. type, GROUP, 0, 'MKSTREAM').err then
+      return {} -- not a stream: the other types go on, and writes to this one name the key
+    end
+    return read_ready(type, count)
+  end
+  return read and read[1][2] or {}
+end
+
+local function grant(type, entry, nonce)
+  local actor = entry[2][2]
+  local key = SCOPE .. select(2, split(actor))
+  local record = call('HMGET', key, QUEUE .. actor, STATE .. actor, TRIES .. actor)
+  if record[1] ~= '' then
+    return -- its scope was deleted after it became ready
+  end
+  local head = call('XRANGE', MAILBOX .. actor, '-', '+', 'COUNT', 1)[1]
+  if not head then
+    call('HDEL', key, QUEUE .. actor)
+    return
+  end
+  local token = process .. ' ' .. entry[1] .. ' ' .. nonce
+  local marks = head[2][4] and cmsgpack.unpack(head[2][4]) or {}
+  local journal = record[3] and call('HGETALL', JOURNAL .. actor)
+  local claim = { actor, token, head[1], marks, head[2][2], record[2], record[3], journal, cancelled(marks) }
+  call('HSET', key, QUEUE .. actor, token)
+  return claim
+end
+
+-- `hot` types may have work; the `others` are read only if this batch gave them some.
+-- Returns the claims, and the types that may have more.
+function operations.claim(slots, hot, others, nonce)
+  local claims, more = {}, {}
+  if not call('ZSCORE', BEATS, process) then
+    return { claims, more } -- nobody would reclaim its leases; its next heartbeat joins again
+  end
+  for _, type in ipairs(others) do
+    if readied[type] then
+      hot[#hot + 1] = type
+    end
+  end
+  for _, type in ipairs(hot) do
+    local wanted = math.min(slots - #claims, 256)
+    local entries = wanted > 0 and read_ready(type, wanted) or {}
+    for _, entry in ipairs(entries) do
+      local granted, claim = pcall(grant, type, entry, nonce)
+      if granted and claim then
+        claims[#claims + 1] = claim
+      else
+        retire(type, entry[1])
+      end
+    end
+    readied[type] = #entries == wanted -- if so, another process is woken for the rest
+    if readied[type] then
+      more[#more + 1] = type
+    else
+      call('ZADD', IDLE .. type, 'NX', int(micros), process)
+    end
+  end
+  return { claims, more }
+end
+
+-- Wakes the process that has waited longest. If that one fills up, its claim wakes the next.
+local function wake(type)
+  local message = cmsgpack.pack({ '', { { 'wake', type } } })
+  repeat
+    local idle = call('ZPOPMIN', IDLE .. type)[1]
+  until not idle or call('SPUBLISH', SIGNALS .. idle, message) > 0
+end

@@ -1,0 +1,160 @@
+-- Heartbeats: they renew all of a process's leases, reclaim those of others, and fire timers.
+-- A host is { name, types, lease in ms, slots, busy slots }.
+
+local GAP_MS = 500 -- two heartbeats with no batch from anyone: Redis may have been away
+local SILENT_MS = 1000 -- with its channel closed too, a process is dead
+local LONGEST_CALM_MS = 10000
+
+local function keep_pulse()
+  local last = tonumber(call('HGET', META, 'pulse'))
+  if not last or now - last < 50 then
+    return
+  end
+  call('HSET', META, 'pulse', int(now))
+  local gap = now - last
+  if gap > GAP_MS then
+    local calm = tonumber(call('HGET', META, 'calm')) or 0
+    call('HSET', META, 'calm', int(math.max(calm, now + math.min(4 * gap, LONGEST_CALM_MS))))
+    local hosts = call('HGETALL', HOSTS)
+    for i = 1, #hosts, 2 do
+      local lease = cmsgpack.unpack(hosts[i + 1])[3]
+      if gap > lease / 2 then
+        call('HSET', GRACE, hosts[i], int(now + lease))
+      end
+    end
+  end
+end
+
+local function evict(id, types, crashed)
+  hand_back(id, types, crashed, {})
+  for _, type in ipairs(types) do
+    redis.pcall('XGROUP', 'DELCONSUMER', READY .. type, GROUP, id) -- it holds nothing now
+    call('ZREM', IDLE .. type, id)
+  end
+  call('ZREM', BEATS, id)
+  call('HDEL', HOSTS, id)
+  call('HDEL', GRACE, id)
+end
+
+local function reclaim()
+  local late = call('ZRANGEBYSCORE', BEATS, '-inf', int(now - GAP_MS), 'WITHSCORES')
+  for i = 1, #late, 2 do
+    local id, silent = late[i], now - late[i + 1]
+    local host = cmsgpack.unpack(call('HGET', HOSTS, id))
+    local lapsed = silent > host[3] and now >= (tonumber(call('HGET', GRACE, id)) or 0)
+    local dead = silent > SILENT_MS
+      and now >= (tonumber(call('HGET', META, 'calm')) or 0)
+      and call('PUBSUB', 'SHARDNUMSUB', SIGNALS .. id)[2] == 0
+    if lapsed or dead then
+      evict(id, host[2], true)
+    end
+  end
+end
+
+local function fire(timer)
+  local kind, name = string.sub(timer, 1, 1), string.sub(timer, 2)
+  if kind == 'w' then
+    if call('HGET', SCOPE .. select(2, split(name)), QUEUE .. name) == '-' then
+      requeue(name)
+    end
+  elseif kind == 's' then
+    sweep(name)
+  else
+    local key, field = SCOPE .. string.sub(name, 17), OWNS_TIMER .. string.sub(name, 1, 16)
+    local guard, list = unpack(cmsgpack.unpack(call('HGET', key, field)))
+    if invalid(list) then
+      return set_timer(timer, 60000)
+    end
+    call('HDEL', key, field)
+    if holds(guard) then
+      apply(list)
+    end
+  end
+end
+
+local function fire_timers()
+  for _, timer in ipairs(call('ZRANGEBYSCORE', TIMERS, '-inf', int(now), 'LIMIT', 0, 200)) do
+    call('ZREM', TIMERS, timer)
+    local fired, problem = pcall(fire, timer)
+    if not fired then
+      redis.log(redis.LOG_WARNING, 'Retinue could not fire a timer: ' .. tostring(type(problem) == 'table' and problem.err or problem))
+    end
+  end
+  local first = call('ZRANGE', TIMERS, 0, 0, 'WITHSCORES')[2]
+  next_timer = first and math.max(first - now, 0) or false
+end
+
+-- Returns the namespace's epoch, and whether the process had to join (again).
+function queries.beat(host, seen_reply, new_epoch)
+  local meta = call('HMGET', META, 'format', 'shards', 'epoch')
+  if not meta[1] then
+    meta = { FORMAT, SHARDS, new_epoch }
+    call('HSET', META, 'format', FORMAT, 'shards', SHARDS, 'epoch', new_epoch, 'pulse', int(now))
+  elseif meta[1] ~= FORMAT or meta[2] ~= SHARDS then
+    return refusal('format', 'format ' .. meta[1] .. ' in ' .. tostring(meta[2]) .. ' shard(s)')
+  end
+  if seen_reply ~= '' then
+    call('XTRIM', REPLIES .. process, 'MINID', seen_reply)
+    call('XDEL', REPLIES .. process, seen_reply)
+  end
+  local joined = false
+  if host then
+    call('HSET', HOSTS, process, cmsgpack.pack(host))
+    joined = call('ZADD', BEATS, int(now), process) == 1
+    reclaim()
+  end
+  fire_timers()
+  call('ZREMRANGEBYSCORE', DELETED, '-inf', int(now))
+  return { meta[3], joined }
+end
+
+-- After a reconnection: hands back what the process does not know it holds, and tells it what it missed.
+function queries.reconcile(types, leases)
+  local kept, missed = {}, {}
+  for _, lease in ipairs(leases) do
+    kept[lease[2]] = true
+    local mark = cancelled(lease[4])
+    if not owned(lease) then
+      missed[#missed + 1] = { 'lost', lease[2] }
+    elseif mark then
+      missed[#missed + 1] = { 'cancel', mark }
+    end
+  end
+  hand_back(process, types, false, kept)
+  return missed
+end
+
+function queries.leave(types)
+  evict(process, types, false)
+  call('DEL', REPLIES .. process)
+  call('PEXPIRE', BATCH .. process, 60000) -- still refuses a stray copy of an earlier batch
+  return true
+end
+
+function queries.processes()
+  local beats, found = call('ZRANGE', BEATS, 0, -1, 'WITHSCORES'), {}
+  for i = 1, #beats, 2 do
+    found[#found + 1] = { beats[i], now - beats[i + 1], cmsgpack.unpack(call('HGET', HOSTS, beats[i])) }
+  end
+  return found
+end
+
+function queries.backlog()
+  local types, found = {}, {}
+  for _, type in ipairs(call('SMEMBERS', TYPES)) do
+    types[type] = true
+  end
+  for _, host in ipairs(call('HVALS', HOSTS)) do
+    for _, type in ipairs(cmsgpack.unpack(host)[2]) do
+      types[type] = true
+    end
+  end
+  for type in pairs(types) do
+    local resting, blocked = call('HVALS', RESTING .. type), 0
+    for _, reason in ipairs(resting) do
+      blocked = blocked + (string.sub(reason, 1, 1) == 'b' and 1 or 0)
+    end
+    found[#found + 1] = { type, call('XLEN', READY .. type), #resting - blocked, blocked }
+  end
+  return found
+end

@@ -1,0 +1,69 @@
+-- A lease token is 'process ready-entry nonce'. The entry stays pending for as long as the lease.
+
+local function holder_of(token)
+  return string.match(token or '', '^(%w+) (%S+) ')
+end
+
+-- The one ownership check. Returns the actor's type, its scope's key, and whether it has had other tries.
+local function owned(lease)
+  local type, scope = split(lease[1])
+  local record = call('HMGET', SCOPE .. scope, QUEUE .. lease[1], TRIES .. lease[1])
+  if record[1] == lease[2] then
+    known_deleted[scope] = false
+    return type, SCOPE .. scope, record[2]
+  end
+end
+
+local function retire(type, entry)
+  call('XACK', READY .. type, GROUP, entry)
+  call('XDEL', READY .. type, entry)
+end
+
+local function count_tries(key, actor, failed, crashed)
+  local failures, crashes = string.match(call('HGET', key, TRIES .. actor) or '0 0', '(%d+) (%d+)')
+  call('HSET', key, TRIES .. actor, int(failures + (failed and 1 or 0)) .. ' ' .. int(crashes + (crashed and 1 or 0)))
+end
+
+local function requeue(actor)
+  local type, scope = split(actor)
+  call('HSET', SCOPE .. scope, QUEUE .. actor, '')
+  enqueue(type, actor)
+end
+
+-- Ends a lease that its holder has not given up, if there is one.
+local function revoke(actor, token)
+  local holder, entry = holder_of(token)
+  if holder then
+    retire((split(actor)), entry)
+    signal(holder, { 'lost', token })
+  end
+  return holder
+end
+
+-- Hands back every lease of a process, except those whose tokens are in `kept`.
+local function hand_back(holder, types, crashed, kept)
+  for _, type in ipairs(types) do
+    local from = '-'
+    while true do
+      local pending = redis.pcall('XPENDING', READY .. type, GROUP, from, '+', 500, holder)
+      if pending.err or #pending == 0 then
+        break
+      end
+      for _, item in ipairs(pending) do
+        local entry = call('XRANGE', READY .. type, item[1], item[1])[1]
+        local actor = entry and entry[2][2] or '/'
+        local key = SCOPE .. select(2, split(actor))
+        local token = call('HGET', key, QUEUE .. actor)
+        local token_holder, token_entry = holder_of(token)
+        if token_holder ~= holder or token_entry ~= item[1] then
+          retire(type, item[1])
+        elseif not kept[token] then
+          retire(type, item[1])
+          count_tries(key, actor, false, crashed)
+          requeue(actor)
+        end
+        from = '(' .. item[1]
+      end
+    end
+  end
+end

@@ -1,0 +1,76 @@
+-- What every part shares. ARGV is the process, its batch's number, and the packed operations.
+
+local call = redis.call
+local process = ARGV[1]
+local clock = call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local micros = clock[1] * 1000000 + clock[2]
+
+local GROUP = 'hosts'
+
+-- The first letter of a field in a scope's hash.
+local QUEUE = 'q' -- actor: present while it has mail; '' if ready, '-' if resting, else its lease token
+local STATE = 'v' -- actor
+local TRIES = 'r' -- actor: 'failures crashes', present once its message has been handed back
+local MARK = 'x' -- a cancelled mark
+local OWNS_LOG = 'l'
+local OWNS_DOCUMENT = 'd'
+local OWNS_TIMER = 't' -- holds the timer's writes
+
+local operations = {} -- change something, so their results are kept for a resend
+local queries = {} -- can run again
+local writes = {}
+
+local signals = {} -- by process, sent when the batch ends
+local changed = {} -- logs and documents whose watchers are to be told
+local next_timer = false
+
+local function int(number)
+  return string.format('%d', number)
+end
+
+-- Unique and rising, within a batch too.
+local function stamp()
+  micros = micros + 1
+  return string.format('%016d', micros)
+end
+
+local function split(actor)
+  return string.match(actor, '^([^/]*)/([^/]*)')
+end
+
+local function refusal(code, detail)
+  return { refused = code, detail = detail or '' }
+end
+
+local function signal(target, item)
+  local items = signals[target]
+  if items then
+    items[#items + 1] = item
+  else
+    signals[target] = { item }
+  end
+end
+
+local function set_timer(member, delay)
+  call('ZADD', TIMERS, 'NX', int(now + delay), member)
+  next_timer = math.min(next_timer or delay, delay)
+end
+
+local known_deleted = {}
+local function is_deleted(scope)
+  if known_deleted[scope] == nil then
+    known_deleted[scope] = call('ZSCORE', DELETED, scope) ~= false
+  end
+  return known_deleted[scope]
+end
+
+-- Returns the first of the marks that is cancelled.
+local function cancelled(marks)
+  for i = 1, #marks do
+    if call('HEXISTS', SCOPE .. string.match(marks[i], '^[^/]*'), MARK .. marks[i]) == 1 then
+      return marks[i]
+    end
+  end
+  return false
+end

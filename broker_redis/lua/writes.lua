@@ -1,0 +1,91 @@
+-- Applying a list of writes, for a client or a turn.
+
+local checked = {}
+local function is_wrong(key, expected)
+  if checked[key] == nil then
+    local found = call('TYPE', key).ok
+    checked[key] = found ~= 'none' and found ~= expected and key
+  end
+  return checked[key]
+end
+
+local function is_unreachable(actor)
+  local type, scope = split(actor)
+  return is_wrong(MAILBOX .. actor, 'stream') or is_wrong(READY .. type, 'stream') or is_wrong(SCOPE .. scope, 'hash')
+end
+
+-- Scripts do not roll back, so a key that something else has taken must be found first.
+local function invalid(list)
+  for i = 1, #list do
+    local write, key = list[i], false
+    local kind = write[#write]
+    if kind == 'mail' then
+      key = is_unreachable(write[1])
+    elseif kind == 'append' then
+      key = is_wrong(LOG .. write[1] .. '/' .. write[2], 'stream') or is_wrong(SCOPE .. write[1], 'hash')
+    elseif kind == 'put' or kind == 'remove' then
+      key = is_wrong(DOCUMENT .. write[1] .. '/' .. write[2], 'hash')
+    elseif kind == 'broadcast' then
+      for _, type in ipairs(subscribers(write[1])) do
+        key = key or is_unreachable(type .. '/' .. write[2])
+      end
+    end
+    if key then
+      return refusal('error', 'the key ' .. key .. ' holds a value that Retinue did not write')
+    end
+  end
+end
+
+local function apply(list)
+  for i = 1, #list do
+    local write = list[i]
+    writes[write[#write]](write)
+  end
+end
+
+local function over_backlog(actor, limit)
+  return call('XLEN', MAILBOX .. actor) >= limit or call('XLEN', READY .. split(actor)) >= limit
+end
+
+local function inadmissible(list, limit)
+  local opened = {}
+  for _, write in ipairs(list) do
+    local kind = write[#write]
+    if kind == 'open_scope' then
+      opened[write[1]] = true
+    elseif kind == 'mail' then
+      local _, scope = split(write[1])
+      if not opened[scope] and is_deleted(scope) then
+        return refusal('deleted', write[1])
+      elseif over_backlog(write[1], limit) then
+        return refusal('backlog', write[1])
+      end
+    elseif kind == 'broadcast' then
+      for _, type in ipairs(subscribers(write[1])) do
+        if over_backlog(type .. '/' .. write[2], limit) then
+          return refusal('backlog', type .. '/' .. write[2])
+        end
+      end
+    end
+  end
+end
+
+function operations.write(guard, list, backlog_limit)
+  if not holds(guard) then
+    return false
+  end
+  local refused = invalid(list) or backlog_limit and inadmissible(list, backlog_limit)
+  if refused then
+    return refused
+  end
+  apply(list)
+  return true
+end
+
+function operations.throttle(name, rate, burst, amount, pause)
+  local time, depth = micros / 1e6, burst / rate
+  local earliest = pause > 0 and time + pause + depth or time
+  local full_at = math.max(tonumber(call('GET', THROTTLE .. name)) or time, earliest) + amount / rate
+  call('SET', THROTTLE .. name, string.format('%.6f', full_at), 'PX', int(math.max(full_at - time, 0) * 1000 + 1000))
+  return math.max(0, full_at - depth - time)
+end

@@ -1,0 +1,159 @@
+"""The seam between the turn engine and storage. Internal: it may change in any release."""
+
+from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from ._writes import Guard, Write
+
+PENDING = b""  # in a journal: a call that has left and has no reply yet
+
+
+class Lease(NamedTuple):
+    actor: str
+    token: str
+    mail_id: str
+    marks: Sequence[str]
+
+
+class Claim(NamedTuple):
+    lease: Lease
+    envelope: bytes
+    state: bytes | None
+    journal: dict[str, bytes]
+    failures: int
+    crashes: int
+    cancelled: bool
+
+
+class Rest(NamedTuple):
+    """Why a message stays at the head of its mailbox without a lease, and for how many milliseconds."""
+
+    delay: int = 0
+    reason: str = ""
+    failed: bool = False  # counts as a try
+    blocked: bool = False  # only other code can handle it
+    forget: Sequence[str] = ()  # journal entries to drop
+
+
+class StoredDocument(NamedTuple):
+    id: str
+    tags: dict[str, str]
+    body: bytes
+    time: float
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessInfo:
+    """A process that hosts actors. `silent_for` is the age of its heartbeat, in seconds."""
+
+    id: str
+    name: str
+    types: tuple[str, ...]
+    slots: int
+    busy: int
+    silent_for: float
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    """Actors of one type that have mail: ready or in a turn, backing off, and waiting for code."""
+
+    type: str
+    ready: int
+    retrying: int
+    blocked: int
+
+
+class Listener(Protocol):
+    """The engine, as its broker sees it."""
+
+    name: str
+    slots: int
+
+    def busy(self) -> int: ...
+
+    def free_slots(self) -> int: ...
+
+    def leases(self) -> list[Lease]: ...
+
+    def on_claim(self, claim: Claim) -> None: ...
+
+    def on_reply(self, call_id: str, envelope: bytes) -> None: ...
+
+    def on_cancel(self, mark: str) -> None: ...
+
+    def on_lost(self, token: str) -> None: ...
+
+    def on_data_lost(self) -> None:
+        """The store came back empty."""
+
+
+class Broker(Protocol):
+    """One process's connection to a namespace.
+
+    Operations take effect in the order in which they were called, each at most once. The broker
+    renews this process's leases, reclaims those of dead processes, and fires timers.
+    """
+
+    process_id: str
+
+    async def open(self, listener: Listener) -> None: ...
+
+    async def close(self) -> None:
+        """Leave. Leases still held go back to their queues."""
+
+    async def host(self, types: Sequence[str]) -> None:
+        """Claim actors of exactly these types from now on."""
+
+    def poll(self) -> None:
+        """A slot came free."""
+
+    def write(self, guard: Guard, writes: Sequence[Write], *, admit: bool) -> Awaitable[bool]:
+        """Apply all the writes if the guard holds. With `admit` they are new work, which limits may refuse."""
+
+    def progress(self, lease: Lease, journal: Mapping[str, bytes], writes: Sequence[Write]) -> Awaitable[bool]:
+        """Add to the journal and apply the writes, mid-turn. False means that the turn is cancelled.
+
+        Raises:
+            LeaseLost: Nothing was written.
+        """
+
+    def commit(self, lease: Lease, state: bytes | None, writes: Sequence[Write]) -> Awaitable[None]:
+        """Store the state, unless None, apply the writes, and delete the message and journal, together.
+
+        Raises:
+            LeaseLost: Nothing was written.
+            WorkCancelled: One of `lease.marks` is cancelled. Nothing was written.
+        """
+
+    def release(self, lease: Lease, rest: Rest) -> Awaitable[None]:
+        """Give up the lease, and keep the message and its journal."""
+
+    async def journal(self, actor: str) -> dict[str, bytes]: ...
+
+    async def state(self, actor: str) -> bytes | None: ...
+
+    async def states(self) -> dict[str, bytes]: ...
+
+    async def subscriptions(self) -> list[str]: ...
+
+    async def read_log(self, scope: str, log: str, after: int, limit: int, wait: bool) -> list[tuple[int, bytes]]:
+        """With `wait`, hold an empty answer back until the log may have changed."""
+
+    async def document(self, kind: str, id: str, until: Mapping[str, str]) -> StoredDocument | None:
+        """Wait until the document has the tags `until`, or does not exist."""
+
+    async def documents(
+        self, kind: str, tags: Mapping[str, str], after: str, limit: int, newest_first: bool
+    ) -> tuple[list[StoredDocument], str]:
+        """A page, and the cursor of the next one, which is empty at the end."""
+
+    async def throttle(self, name: str, rate: float, burst: float, amount: float, pause: float) -> float: ...
+
+    async def processes(self) -> list[ProcessInfo]: ...
+
+    async def backlog(self) -> list[Backlog]: ...
+
+    async def blocked(self, actor: str) -> str:
+        """Why the actor's next message waits for other code, or the empty string."""

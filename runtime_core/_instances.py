@@ -1,0 +1,78 @@
+"""Actor objects: made on first use, and kept between turns while their state is current."""
+
+import inspect
+import logging
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+from ._addresses import AgentId
+from ._agent import BaseAgent, activation
+from ._codec import pack_readable, unpack
+from ._errors import CantHandleException, ConfigurationError
+from ._limits import Limits
+
+if TYPE_CHECKING:
+    from ._runtime import Runtime
+
+logger = logging.getLogger("retinue.runtime")
+
+Factory: TypeAlias = Callable[[], BaseAgent | Awaitable[BaseAgent]]
+
+
+class Instances:
+    def __init__(self, runtime: "Runtime", limits: Limits, capacity: int | None) -> None:
+        self.factories: dict[str, tuple[Factory, type[BaseAgent]]] = {}
+        self._runtime = runtime
+        self._limits = limits
+        self._capacity = capacity
+        self._idle: OrderedDict[str, tuple[BaseAgent, bytes | None]] = OrderedDict()
+
+    async def take(self, actor: str, state: bytes | None) -> BaseAgent:
+        """An instance that holds `state`, for the caller alone."""
+        if kept := self._idle.pop(actor, None):
+            if kept[1] == state:
+                return kept[0]
+            await self.discard(kept[0])
+        id = AgentId.from_str(actor)
+        if id.type not in self.factories:
+            raise CantHandleException(f"No actor type {id.type!r} is registered on this runtime.")
+        factory, expected = self.factories[id.type]
+        outer = activation.set((self._runtime, id))
+        try:
+            made = factory()
+            agent = made if isinstance(made, BaseAgent) or not inspect.isawaitable(made) else await made
+        finally:
+            activation.reset(outer)
+        if not isinstance(agent, expected):
+            raise ConfigurationError(f"The factory of {id.type!r} made {agent!r}, not a {expected.__name__}.")
+        if state is not None:
+            await agent.load_state(unpack(state))
+        return agent
+
+    async def snapshot(self, agent: BaseAgent) -> bytes | None:
+        if type(agent).save_state is BaseAgent.save_state:
+            return None
+        state = pack_readable(dict(await agent.save_state()), f"the state of {agent.id}")
+        return self._limits._fit(state, "The actor's state", "state_size")
+
+    async def keep(self, actor: str, agent: BaseAgent, state: bytes | None) -> None:
+        if not agent.resident:
+            return await self.discard(agent)
+        self._idle[actor] = agent, state
+        if self._capacity is not None and len(self._idle) > self._capacity:
+            await self.discard(self._idle.popitem(last=False)[1][0])
+
+    def forget(self, actor: str, agent: BaseAgent) -> None:
+        if actor in self._idle and self._idle[actor][0] is agent:
+            del self._idle[actor]
+
+    async def discard(self, agent: BaseAgent) -> None:
+        try:
+            await agent.close()
+        except Exception:
+            logger.exception("Closing %s failed", agent.id)
+
+    async def close(self) -> None:
+        while self._idle:
+            await self.discard(self._idle.popitem()[1][0])

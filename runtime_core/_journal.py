@@ -1,0 +1,158 @@
+"""What a turn makes durable before it commits: steps, calls and emitted entries."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextvars import ContextVar
+from hashlib import blake2b
+from typing import Any, TypeVar
+
+from ._broker import PENDING, Broker, Claim
+from ._codec import adapter, dump, load, pack, pack_readable, unpack
+from ._effects import Effects
+from ._envelope import Envelope
+from ._errors import ConfigurationError, LeaseLost
+from ._post import Letter, Post
+from ._writes import Write
+
+T = TypeVar("T")
+
+STEP, CALL, SENT = "s:", "c:", "t:"
+
+_step_name: ContextVar[str] = ContextVar("retinue_step", default="")
+
+
+class _TurnEffects(Effects):
+    """Names its messages, so that a turn run again skips those that have left."""
+
+    def __init__(self, post: Post, claim: Claim) -> None:
+        super().__init__(post, claim.lease.actor, claim.lease.marks)
+        self._entries = claim.journal
+        self._counts: dict[str, int] = {}
+        self._names: list[str] = []
+
+    def _name(self, target: object, type_name: str) -> str:
+        # Counted per step: a recorded step does not run again, and must not shift later names.
+        stem = f"{_step_name.get()}/{target}/{type_name}"
+        self._counts[stem] = count = self._counts.get(stem, 0) + 1
+        return f"{stem}/{count}"
+
+    def _add(self, letter: Letter) -> str:
+        name = SENT + self._name(letter.target, letter.envelope.type_name)
+        if name in self._entries:
+            return self._entries[name].decode()
+        self._names.append(name)
+        return super()._add(letter)
+
+    async def _send_early(self) -> tuple[dict[str, bytes], list[Write]]:
+        names, letters, self._names, self._letters = self._names, self._letters, [], []
+        sent = {name: letter.envelope.id.encode() for name, letter in zip(names, letters, strict=True)}
+        return sent, await self._post.writes(letters)
+
+
+class Journal:
+    def __init__(
+        self, broker: Broker, post: Post, claim: Claim, envelope: Envelope, interrupt: Callable[[str], None]
+    ) -> None:
+        self.claim = claim
+        self.envelope = envelope
+        self.entries = claim.journal
+        self.effects = _TurnEffects(post, claim)
+        self.running_steps = 0
+        self.failed_calls: list[str] = []
+        self.closed = False
+        self._broker = broker
+        self._post = post
+        self._interrupt = interrupt
+        self._step_names: set[str] = set()
+        self._emitted: list[Write] = []
+        for name, result in (envelope.steps or {}).items() if envelope.kind != "response" else ():
+            self.entries.setdefault(STEP + name, result)
+
+    def steps(self) -> dict[str, bytes]:
+        return {name[len(STEP) :]: result for name, result in self.entries.items() if name.startswith(STEP)}
+
+    async def step(self, name: str, fn: Callable[[], Awaitable[T]], returns: Any) -> T:
+        if name in self._step_names:
+            raise ConfigurationError(f"The step {name!r} was used twice in one turn: give each step its own name.")
+        self._step_names.add(name)
+        data = self.entries.get(STEP + name)
+        if data is None:
+            try:
+                data = await self._run_step(name, fn, returns)
+            except Exception:
+                self._step_names.discard(name)
+                raise
+        # Read back even a fresh result, so that a first try and a replay see the same value.
+        result: T = unpack(data) if returns is None else load(adapter(returns), unpack(data), f"the step {name!r}")
+        return result
+
+    async def _run_step(self, name: str, fn: Callable[[], Awaitable[Any]], returns: Any) -> bytes:
+        self._check_open()
+        unsent = len(self.effects._letters)
+        outer = _step_name.set(name)
+        self.running_steps += 1
+        try:
+            value = await fn()
+            what = f"the result of the step {name!r}"
+            if returns is None:
+                data = pack_readable(value, what + " without returns=")
+            else:
+                data = pack(dump(adapter(returns), value), what, convert=True)
+            self._post.limits._fit(data, f"The result of the step {name!r}")
+            # A message told inside a step leaves with its record: a replay would never tell it.
+            await self.record({STEP + name: data}, with_letters=len(self.effects._letters) != unsent)
+        finally:
+            self.running_steps -= 1
+            _step_name.reset(outer)
+        return data
+
+    def call_id(self, recipient: object, type_name: str, message_id: str | None) -> str:
+        name = message_id or self.effects._name(recipient, type_name)
+        place = f"{self.envelope.id}\0{self.claim.lease.actor}\0{recipient}\0{name}"
+        return CALL + blake2b(place.encode(), digest_size=12).hexdigest()
+
+    async def send_call(self, call_id: str, write: Write) -> None:
+        await self.record({call_id: PENDING}, [write], with_letters=True)
+
+    async def record(self, entries: Mapping[str, bytes], writes: Sequence[Write] = (), *, with_letters: bool) -> None:
+        self._check_open()
+        sent, letters = await self.effects._send_early() if with_letters else ({}, [])
+        recorded = {**sent, **entries}
+        # Noted before the wait: a turn interrupted meanwhile still hands on what it finished.
+        self.entries.update(recorded)
+        try:
+            live = await self._broker.progress(self.claim.lease, recorded, [*self.take_emitted(), *letters, *writes])
+        except LeaseLost:
+            self._interrupt("lost")
+            raise asyncio.CancelledError from None
+        if not live:
+            self._interrupt("cancelled")
+            raise asyncio.CancelledError
+
+    def emit(self, scope: str, log: str, entry: Any, keep: float) -> None:
+        if self.closed:
+            return
+        self._emitted.append(self.effects._entry(scope, log, entry, keep))
+        if len(self._emitted) == 1:
+            asyncio.get_running_loop().call_soon(self._flush)
+
+    def take_emitted(self) -> list[Write]:
+        emitted, self._emitted = self._emitted, []
+        return emitted
+
+    def _flush(self) -> None:
+        if self._emitted and not self.closed:
+            written = asyncio.ensure_future(self._broker.progress(self.claim.lease, {}, self.take_emitted()))
+            written.add_done_callback(self._flushed)
+
+    def _flushed(self, written: asyncio.Future[bool]) -> None:
+        if written.cancelled():
+            return
+        if isinstance(written.exception(), LeaseLost):
+            self._interrupt("lost")
+        elif not written.exception() and not written.result():
+            self._interrupt("cancelled")
+
+    def _check_open(self) -> None:
+        if self.closed:  # the handler swallowed its cancellation, or left a task behind
+            raise asyncio.CancelledError

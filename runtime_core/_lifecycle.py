@@ -1,0 +1,151 @@
+"""Connecting a runtime, starting it and stopping it."""
+
+import asyncio
+import contextvars
+import logging
+import os
+import socket
+from collections.abc import Callable, Coroutine, Sequence
+from types import TracebackType
+from typing import Any, Self, cast
+
+from ._broker import Broker
+from ._engine import Engine
+from ._errors import ConfigurationError
+from ._instances import Instances
+from ._intervention import InterventionHandler
+from ._limits import Limits
+from ._post import Post
+from ._store import Store
+from ._writes import Guard, Write
+
+logger = logging.getLogger("retinue.runtime")
+
+_IDLE_POLL = 0.005, 0.25
+_EXIT_DRAIN = 30.0
+
+
+class Lifecycle:
+    def __init__(
+        self,
+        broker: Broker,
+        *,
+        concurrency: int,
+        instances: int | None,
+        limits: Limits | None,
+        intervention_handlers: Sequence[InterventionHandler] | None,
+        name: str | None,
+    ) -> None:
+        if concurrency < 1:
+            raise ConfigurationError(f"concurrency must be 1 or more, not {concurrency}.")
+        self.limits = limits or Limits()
+        self.name = name or f"{socket.gethostname()}:{os.getpid()}"
+        self.store = Store(self._connect)
+        self._broker = broker
+        self._post = Post(self.limits, intervention_handlers or ())
+        self._instances = Instances(cast(Any, self), self.limits, instances)
+        self._engine = Engine(broker, self._post, self._instances, self.name, concurrency, self._restore)
+        self._declared: dict[object, Sequence[Write]] = {}
+        self._connected = False
+        self._connecting = asyncio.Lock()
+        self._chores: set[asyncio.Task[Any]] = set()
+
+    async def __aenter__(self) -> Self:
+        await self._connect()
+        await self.start()
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        await self.close(timeout=0 if error else _EXIT_DRAIN)
+
+    def start(self) -> asyncio.Future[None]:
+        """Begin to take turns. Await the result to hear of a broker that cannot be reached."""
+        self._engine.claiming = True
+        self._engine.context = contextvars.copy_context()
+        return self._spawn(self._host())
+
+    async def stop(self, *, timeout: float | None = None) -> None:
+        """Take no more turns, let those in flight finish, and disconnect. Mail stays where it is.
+
+        Turns that outlast `timeout` are interrupted, and go back to their queues with their journals.
+        """
+        try:
+            await self._engine.drain(timeout)
+            if self._chores:
+                await asyncio.wait(self._chores, timeout=1)
+        finally:
+            for chore in self._chores:
+                chore.cancel()
+            await self._disconnect()
+
+    async def stop_when_idle(self) -> None:
+        """Stop once no actor of a type hosted here has mail that it can handle. Timers are not waited for."""
+        await self._poll_until(self._idle)
+        await self.stop()
+
+    async def stop_when(self, condition: Callable[[], bool]) -> None:
+        async def holds() -> bool:
+            return condition()
+
+        await self._poll_until(holds)
+        await self.stop()
+
+    async def close(self, *, timeout: float | None = None) -> None:
+        """Stop, and close every actor object."""
+        await self.stop(timeout=timeout)
+        await self._instances.close()
+
+    async def _idle(self) -> bool:
+        if not self._engine.claiming:
+            return True
+        hosted = self._instances.factories
+        backlog = await self.store.backlog()
+        return not self._engine.turns and not any(b.ready or b.retrying for b in backlog if b.type in hosted)
+
+    async def _poll_until(self, check: Callable[[], Coroutine[Any, Any, bool]]) -> None:
+        pause, longest = _IDLE_POLL
+        while True:
+            await asyncio.sleep(pause)
+            if await check():
+                return
+            pause = min(pause * 1.2, longest)
+
+    async def _connect(self) -> Broker:
+        if not self._connected:
+            async with self._connecting:
+                if not self._connected:
+                    await self._broker.open(self._engine)
+                    self._connected = True
+        return self._broker
+
+    async def _disconnect(self) -> None:
+        self._engine.calls.fail_all("The runtime stopped before the reply came.")
+        if self._connected:
+            self._connected = False
+            await self._broker.close()
+
+    async def _host(self) -> None:
+        broker = await self._connect()
+        if self._engine.claiming and self._instances.factories:
+            await broker.host(list(self._instances.factories))
+
+    async def _declare(self, key: object, writes: Sequence[Write]) -> None:
+        self._declared[key] = writes
+        await (await self._connect()).write(Guard(), writes, admit=False)
+
+    def _restore(self) -> None:
+        for key, writes in self._declared.items():
+            self._spawn(self._declare(key, writes))
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        chore = asyncio.create_task(work)
+        self._chores.add(chore)
+        chore.add_done_callback(self._reap)
+        return chore
+
+    def _reap(self, chore: asyncio.Task[Any]) -> None:
+        self._chores.discard(chore)
+        if not chore.cancelled() and chore.exception():
+            logger.error("%s", chore.exception())

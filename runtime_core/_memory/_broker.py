@@ -1,0 +1,172 @@
+"""One process's view of a `MemoryNamespace`."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TypeVar
+
+from .._broker import Backlog, Lease, Listener, ProcessInfo, Rest, StoredDocument
+from .._envelope import new_id
+from .._errors import RetinueError, WorkCancelled
+from .._limits import Limits
+from .._refusals import backlog_full, scope_deleted
+from .._writes import Guard, Mail, OpenScope, Write
+from ._namespace import MemoryNamespace, scope_of, type_of
+from ._records import matches
+
+T = TypeVar("T")
+
+
+class MemoryBroker:
+    def __init__(self, namespace: MemoryNamespace, *, backlog: int = Limits().backlog) -> None:
+        self.process_id = new_id()
+        self.namespace = namespace
+        self.listener: Listener | None = None
+        self._backlog = backlog
+        self._types: deque[str] = deque()
+        self._polling = False
+
+    async def open(self, listener: Listener) -> None:
+        self.listener = listener
+        self.namespace.processes[self.process_id] = self
+
+    async def close(self) -> None:
+        self.listener = None
+        self.namespace.processes.pop(self.process_id, None)
+        self.namespace.evict(self, crashed=False)
+
+    async def host(self, types: Sequence[str]) -> None:
+        self._types = deque(types)
+        self.poll()
+
+    def signal(self, deliver: Callable[[Listener], None]) -> None:
+        if self.listener:
+            asyncio.get_running_loop().call_soon(deliver, self.listener)
+
+    def poll(self) -> None:
+        if not self._polling:
+            self._polling = True
+            asyncio.get_running_loop().call_soon(self._claim)
+
+    def _claim(self) -> None:
+        self._polling = False
+        misses = 0
+        while self.listener and self.listener.free_slots() and misses < len(self._types):
+            self._types.rotate()
+            claim = self.namespace.claim(self._types[0], self)
+            misses = 0 if claim else misses + 1
+            if claim:
+                self.listener.on_claim(claim)
+
+    def _perform(self, transition: Callable[[], T]) -> Awaitable[T]:
+        """Every durable write passes through here."""
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        try:
+            done.set_result(transition())
+        except RetinueError as error:
+            done.set_exception(error)
+        return done
+
+    def write(self, guard: Guard, writes: Sequence[Write], *, admit: bool) -> Awaitable[bool]:
+        def transition() -> bool:
+            if not self.namespace.holds(guard):
+                return False
+            if admit:
+                self._admit(writes)
+            self.namespace.apply(writes)
+            return True
+
+        return self._perform(transition)
+
+    def _admit(self, writes: Sequence[Write]) -> None:
+        space = self.namespace
+        for write in writes:
+            if isinstance(write, Mail):
+                scope, box = scope_of(write.actor), space.mailboxes.get(write.actor)
+                if scope in space.deleted and OpenScope(scope) not in writes:
+                    raise scope_deleted(write.actor)
+                if max(len(space.ready.get(type_of(write.actor), ())), len(box.mail) if box else 0) >= self._backlog:
+                    raise backlog_full(write.actor, self._backlog)
+
+    def progress(self, lease: Lease, journal: Mapping[str, bytes], writes: Sequence[Write]) -> Awaitable[bool]:
+        def transition() -> bool:
+            self.namespace.owned(lease).journal.update(journal)
+            self.namespace.apply(writes)
+            return not self.namespace.cancelled(lease.marks)
+
+        return self._perform(transition)
+
+    def commit(self, lease: Lease, state: bytes | None, writes: Sequence[Write]) -> Awaitable[None]:
+        def transition() -> None:
+            self.namespace.owned(lease)
+            if self.namespace.cancelled(lease.marks):
+                raise WorkCancelled(lease.actor)
+            self.namespace.finish(lease.actor, state)
+            self.namespace.apply(writes)
+
+        return self._perform(transition)
+
+    def release(self, lease: Lease, rest: Rest) -> Awaitable[None]:
+        def transition() -> None:
+            self.namespace.owned(lease)
+            self.namespace.release(lease.actor, rest)
+
+        return self._perform(transition)
+
+    async def journal(self, actor: str) -> dict[str, bytes]:
+        box = self.namespace.mailboxes.get(actor)
+        return dict(box.journal) if box else {}
+
+    async def state(self, actor: str) -> bytes | None:
+        return self.namespace.states.get(actor)
+
+    async def states(self) -> dict[str, bytes]:
+        return dict(self.namespace.states)
+
+    async def subscriptions(self) -> list[str]:
+        return list(self.namespace.subscriptions)
+
+    async def read_log(self, scope: str, log: str, after: int, limit: int, wait: bool) -> list[tuple[int, bytes]]:
+        records = self.namespace.records
+        await asyncio.sleep(0)  # a caller that polls must not starve the turns it waits for
+        if wait and not records.read(scope, log, after, 1):
+            await records.changed("log", scope, log)
+        return records.read(scope, log, after, limit)
+
+    async def document(self, kind: str, id: str, until: Mapping[str, str]) -> StoredDocument | None:
+        records = self.namespace.records
+        await asyncio.sleep(0)
+        while (found := records.get(kind, id)) and not matches(found, until):
+            await records.changed("document", kind, id)
+        return found
+
+    async def documents(
+        self, kind: str, tags: Mapping[str, str], after: str, limit: int, newest_first: bool
+    ) -> tuple[list[StoredDocument], str]:
+        await asyncio.sleep(0)
+        return self.namespace.records.page(kind, tags, after, limit, newest_first)
+
+    async def throttle(self, name: str, rate: float, burst: float, amount: float, pause: float) -> float:
+        now, depth = asyncio.get_running_loop().time(), burst / rate
+        full_at = max(self.namespace.throttles.get(name, now), now + pause + depth if pause else now) + amount / rate
+        self.namespace.throttles[name] = full_at
+        return max(0.0, full_at - depth - now)
+
+    async def processes(self) -> list[ProcessInfo]:
+        return [
+            ProcessInfo(id, host.name, tuple(sorted(process._types)), host.slots, host.busy(), 0.0)
+            for id, process in self.namespace.processes.items()
+            if (host := process.listener) and process._types
+        ]
+
+    async def backlog(self) -> list[Backlog]:
+        counts = Counter(
+            (type_of(actor), "ready" if not box.rest else "blocked" if box.rest.blocked else "retrying")
+            for actor, box in self.namespace.mailboxes.items()
+        )
+        types = {*self.namespace.ready, *(name for each in self.namespace.processes.values() for name in each._types)}
+        return [Backlog(t, counts[t, "ready"], counts[t, "retrying"], counts[t, "blocked"]) for t in sorted(types)]
+
+    async def blocked(self, actor: str) -> str:
+        box = self.namespace.mailboxes.get(actor)
+        return box.rest.reason if box and box.rest and box.rest.blocked else ""

@@ -1,0 +1,234 @@
+"""One turn: from a claimed message to its commit, retry or dead letter."""
+
+import asyncio
+import logging
+import random
+import time
+from contextlib import nullcontext
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from ._addresses import AgentId
+from ._agent import BaseAgent
+from ._broker import Claim, Rest
+from ._context import MessageContext
+from ._dead_letters import dead_letter
+from ._envelope import Envelope, Outcome, Status, decode_envelope
+from ._errors import (
+    CantHandleException,
+    CodeMissing,
+    ConfigurationError,
+    HandlerFailed,
+    LeaseLost,
+    MessageDroppedException,
+    RetinueError,
+    SerializationError,
+    WorkCancelled,
+)
+from ._journal import Journal
+from ._post import describe
+from ._writes import Write, milliseconds
+
+if TYPE_CHECKING:
+    from ._engine import Engine
+
+logger = logging.getLogger("retinue.runtime")
+
+current_turn: ContextVar["Turn | None"] = ContextVar("retinue_turn", default=None)
+
+MAX_RETRY_DELAY = 60.0
+CODE_POLL = 1.0
+
+
+class _Interrupted(Exception):
+    pass
+
+
+class Turn:
+    journal: Journal
+
+    def __init__(self, engine: "Engine", claim: Claim) -> None:
+        self.engine = engine
+        self.claim = claim
+        self.agent: BaseAgent | None = None
+        self.has_slot = True
+        self.waiting_calls = 0
+        self.handling = False
+        self._context: MessageContext | None = None
+        self._interruption = "cancelled" if claim.cancelled else ""
+        self.task = asyncio.create_task(self._run(), context=engine.context.copy())
+
+    def interrupt(self, why: str) -> None:
+        """Stop the handler, because the turn is `cancelled`, `lost` or `drained`."""
+        if self._interruption:
+            return
+        self._interruption = why
+        if self.handling and self._context:
+            self.journal.closed = True
+            self.task.cancel()
+            self._context.cancellation_token.cancel()
+
+    async def _run(self) -> None:
+        try:
+            await self._take()
+        except LeaseLost:
+            logger.warning("%s lost its lease, and its turn was discarded", self.claim.lease.actor)
+        except Exception as error:
+            # Left alone, this process would hold the lease for as long as it lives.
+            logger.exception("The turn of %s could not be settled", self.claim.lease.actor)
+            await self._rest(Rest(milliseconds(CODE_POLL), describe(error), failed=True))
+        finally:
+            self.engine.finished(self)
+
+    async def _take(self) -> None:
+        engine, claim = self.engine, self.claim
+        try:
+            envelope = decode_envelope(claim.envelope)
+        except CodeMissing as error:
+            return await self._wait_for_code(error)
+        except SerializationError as error:
+            return await self._bury(None, error)
+        self.journal = Journal(engine.broker, engine.post, claim, envelope, self.interrupt)
+        if not self._interruption:
+            if claim.crashes >= engine.post.limits.crashes:
+                died = HandlerFailed(f"{claim.crashes} processes died while handling this message.")
+                return await self._bury(envelope, died)
+            if not engine.admit_suspect(self):
+                return await self._rest(Rest(random.randint(100, 1000), "waits to be tried apart from other suspects"))
+        try:
+            observer = engine.post.observer
+            with observer.turn(claim, envelope) if observer else nullcontext():
+                await self._commit(*await self._handle(envelope))
+        except LeaseLost:
+            raise
+        except (_Interrupted, WorkCancelled):
+            if self._interruption == "drained":
+                await self._rest(Rest())
+            elif self._interruption != "lost":
+                await self._drop(self._answer(envelope, "cancelled"))
+        except Exception as error:
+            await self._fail(envelope, error)
+
+    async def _handle(self, envelope: Envelope) -> tuple[bytes | None, list[Write]]:
+        """Run user code, which `interrupt` may cancel. Returns the state and the writes to commit."""
+        engine, actor = self.engine, self.claim.lease.actor
+        if self._interruption:
+            raise _Interrupted
+        message = self._read(envelope)
+        self._context = MessageContext(envelope, self.journal)
+        current_turn.set(self)
+        self.handling = True
+        try:
+            self.agent = agent = await engine.instances.take(actor, self.claim.state)
+            value = await agent.on_message(message, self._context)
+            state = await engine.instances.snapshot(agent)
+            writes = await self._effects() + await self._reply(envelope, agent.id, value)
+            if not self._interruption:
+                return state, writes
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError) and self.task.cancelling() and not self._interruption:
+                raise  # the event loop is shutting down
+            if isinstance(error, KeyboardInterrupt | GeneratorExit):
+                raise
+            if not self._interruption:
+                await self._discard()
+                if isinstance(error, Exception):
+                    raise
+                raise RuntimeError(f"The handler ended with {error!r}.") from error
+        finally:
+            self.handling = False
+            self.journal.closed = True
+        await self._absorb_cancellation()
+        await self._discard()
+        raise _Interrupted
+
+    async def _absorb_cancellation(self) -> None:
+        # A turn that interrupts itself leaves a cancellation due, which would hit its last write.
+        try:
+            await asyncio.sleep(0)
+        except asyncio.CancelledError:
+            pass
+        self.task.uncancel()
+
+    def _read(self, envelope: Envelope) -> Any:
+        message = self.engine.post.types.decode(envelope.type_name, envelope.payload)
+        if envelope.kind != "response":
+            return message
+        sender = AgentId.from_str(envelope.sender)
+        return Outcome(envelope.answers, sender, envelope.status, message, envelope.error, envelope.steps or {})
+
+    async def _effects(self) -> list[Write]:
+        effects = self.journal.effects
+        if effects._required or effects._uncancelled:
+            raise ConfigurationError("A turn's own effects cannot have conditions: put them on effects.later().")
+        return await effects._seal()
+
+    async def _reply(self, envelope: Envelope, id: AgentId, value: Any) -> list[Write]:
+        post = self.engine.post
+        try:
+            if post.interventions and (envelope.call_id or envelope.reply_to):
+                value = await post.intervene_in_reply(value, envelope, id)
+        except MessageDroppedException as error:
+            return post.answer(envelope, str(id), "failed", error=error)
+        return post.answer(envelope, self.claim.lease.actor, "done", value)
+
+    async def _commit(self, state: bytes | None, writes: list[Write]) -> None:
+        engine, claim, agent = self.engine, self.claim, self.agent
+        assert agent is not None
+        # Kept first: the actor's next claim can arrive in the same round trip as this commit.
+        await engine.instances.keep(claim.lease.actor, agent, claim.state if state is None else state)
+        changed = None if state == claim.state else state
+        committed = engine.broker.commit(claim.lease, changed, self.journal.take_emitted() + writes)
+        engine.give_up_slot(self)
+        try:
+            await committed
+        except RetinueError:
+            engine.instances.forget(claim.lease.actor, agent)
+            raise
+
+    async def _discard(self) -> None:
+        agent, self.agent = self.agent, None
+        if agent:
+            await self.engine.instances.discard(agent)
+
+    async def _fail(self, envelope: Envelope, error: Exception) -> None:
+        claim, limits = self.claim, self.engine.post.limits
+        if isinstance(error, CodeMissing):
+            if envelope.call_id and time.time() > envelope.deadline:
+                return await self._bury(envelope, error)
+            return await self._wait_for_code(error)
+        if envelope.call_id:
+            logger.debug("%s raised", claim.lease.actor, exc_info=error)
+            return await self._drop(self._answer(envelope, "failed", error))
+        if claim.failures + 1 >= limits.tries or isinstance(error, CantHandleException | SerializationError):
+            return await self._bury(envelope, error)
+        logger.warning("%s raised %s, and will try again", claim.lease.actor, describe(error))
+        delay = min(limits.retry_delay * 2 ** min(claim.failures, 30), MAX_RETRY_DELAY) * random.uniform(0.75, 1)
+        await self._rest(Rest(milliseconds(delay), describe(error), failed=True, forget=self.journal.failed_calls))
+
+    def _answer(self, envelope: Envelope, status: Status, error: Exception | None = None) -> list[Write]:
+        return self.engine.post.answer(
+            envelope, self.claim.lease.actor, status, error=error, steps=self.journal.steps()
+        )
+
+    async def _bury(self, envelope: Envelope | None, error: Exception) -> None:
+        actor = self.claim.lease.actor
+        logger.error("A message for %s is a dead letter: %s", actor, describe(error), exc_info=error)
+        answer = self._answer(envelope, "failed", error) if envelope else []
+        await self._drop([dead_letter(self.claim, envelope, describe(error)), *answer])
+        if self.engine.post.observer:
+            self.engine.post.observer.dead_letter(self.claim)
+
+    async def _drop(self, writes: list[Write]) -> None:
+        """Delete the message without keeping the turn's state or effects."""
+        await self.engine.broker.commit(self.claim.lease._replace(marks=()), None, writes)
+
+    async def _wait_for_code(self, error: CodeMissing) -> None:
+        delay = CODE_POLL * random.uniform(0.5, 1)
+        await self._rest(Rest(milliseconds(delay), str(error), blocked=True))
+
+    async def _rest(self, rest: Rest) -> None:
+        try:
+            await self.engine.broker.release(self.claim.lease, rest)
+        except RetinueError as error:
+            logger.warning("%s could not give its message back: %s", self.claim.lease.actor, error)

@@ -1,0 +1,122 @@
+"""What a turn or a client can change, as the flat tuples that both brokers apply.
+
+Actors are `type/key`, marks are `scope/name`, and times are milliseconds. The last field names the
+write. Timers store these tuples, so their layout is part of the storage format.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+DEDUPLICATION_MS = 24 * 3600 * 1000
+TOMBSTONE_MS = 24 * 3600 * 1000
+
+
+class Require(NamedTuple):
+    """A condition: the document exists and has these tags (or, if not `holds`, the opposite)."""
+
+    kind: str
+    id: str
+    tags: Mapping[str, str]
+    holds: bool
+
+
+class Guard(NamedTuple):
+    """All that must be true for a list of writes to be applied."""
+
+    documents: Sequence[Require] = ()
+    uncancelled: Sequence[str] = ()
+
+
+class Mail(NamedTuple):
+    actor: str
+    envelope: bytes
+    marks: Sequence[str] = ()
+    dedupe: str = ""
+    op: str = "mail"
+
+
+class Broadcast(NamedTuple):
+    topic_type: str
+    source: str
+    envelope: bytes
+    marks: Sequence[str] = ()
+    dedupe: str = ""
+    sender: str = ""
+    op: str = "broadcast"
+
+
+class Reply(NamedTuple):
+    """The answer to a call, for a process or else for an actor's journal."""
+
+    process: str
+    actor: str
+    call_id: str
+    envelope: bytes
+    op: str = "reply"
+
+
+class Append(NamedTuple):
+    scope: str
+    log: str
+    entry: bytes
+    keep: int = 0  # for how long; 0 is as long as the scope
+    op: str = "append"
+
+
+class Put(NamedTuple):
+    kind: str
+    id: str
+    scope: str
+    tags: Mapping[str, str]
+    body: bytes
+    op: str = "put"
+
+
+class Remove(NamedTuple):
+    kind: str
+    id: str
+    op: str = "remove"
+
+
+class Cancel(NamedTuple):
+    mark: str
+    op: str = "cancel"
+
+
+class OpenScope(NamedTuple):
+    scope: str
+    op: str = "open_scope"
+
+
+class DeleteScope(NamedTuple):
+    scope: str
+    op: str = "delete_scope"
+
+
+class SetState(NamedTuple):
+    actor: str
+    state: bytes
+    op: str = "set_state"
+
+
+class Subscribe(NamedTuple):
+    id: str
+    present: bool
+    op: str = "subscribe"
+
+
+class Later(NamedTuple):
+    scope: str
+    delay: int
+    guard: Guard
+    writes: Sequence["Write"]
+    op: str = "later"
+
+
+Write: TypeAlias = (
+    Mail | Broadcast | Reply | Append | Put | Remove | Cancel | OpenScope | DeleteScope | SetState | Subscribe | Later
+)
+
+
+def milliseconds(seconds: float) -> int:
+    return -int(-seconds * 1000 // 1)
