@@ -5,13 +5,23 @@ BIN := $(VENV)/bin
 UV := .tools/bin/uv
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint format
+.PHONY: demo test test-real-model lint format chaos bench
 
 demo: $(READY)
 	$(BIN)/retinue demo
 
 test: $(READY)
 	$(BIN)/pytest -n 3 -m "not real_model" $(ARGS)
+
+test-real-model: $(READY)
+	$(UV) pip install --quiet --python $(BIN)/python gguf huggingface_hub
+	$(BIN)/pytest -m real_model $(ARGS)
+
+chaos: $(READY)
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: $(READY)
+	UV=$(abspath $(UV)) $(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import os
 import shutil
+import socket
 import stat
 import sys
 import tempfile
@@ -66,6 +67,12 @@ class LocalRedis:
     def url(self) -> str:
         """The same for every server on the same directory."""
         return f"unix://{quote(str(self._socket))}"
+
+    @property
+    def running(self) -> bool:
+        """Whether a server on this directory is listening, whichever process started it."""
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(self._socket)) == 0
 
     @property
     def pid(self) -> int | None:

@@ -1,0 +1,72 @@
+"""Teams of LLM agents: models, tools, agents, patterns and runs."""
+
+from ._agents.chat import ChatAgent
+from ._agents.function import FunctionAgent
+from ._budget import Budget
+from ._errors import (
+    InvalidAnswer,
+    InvalidOutput,
+    ModelError,
+    NotFound,
+    RequestClosed,
+    RunCancelled,
+    RunConflict,
+    RunFailed,
+)
+from ._messages import ChatMessage, ToolCall, Usage
+from ._models.openai import OpenAIModel
+from ._models.protocol import Model, ModelRequest, ModelResponse, ToolSpec
+from ._patterns.actions import Ask, Finish, Speak, SpeakAll
+from ._patterns.base import Orchestration
+from ._patterns.concurrent import ConcurrentOrchestration
+from ._patterns.sequential import SequentialOrchestration
+from ._patterns.team import Team
+from ._requests import Answer, Deadline, Request
+from ._runs.app import App
+from ._runs.client import Client
+from ._runs.events import Event
+from ._runs.records import RunStatus
+from ._runs.result import OrchestrationResult
+from ._runs.wire import RunEnded
+from ._tools.tool import ToolContext, tool
+
+__all__ = [
+    "Answer",
+    "App",
+    "Ask",
+    "Budget",
+    "ChatAgent",
+    "ChatMessage",
+    "Client",
+    "ConcurrentOrchestration",
+    "Deadline",
+    "Event",
+    "Finish",
+    "FunctionAgent",
+    "InvalidAnswer",
+    "InvalidOutput",
+    "Model",
+    "ModelError",
+    "ModelRequest",
+    "ModelResponse",
+    "NotFound",
+    "OpenAIModel",
+    "Orchestration",
+    "OrchestrationResult",
+    "Request",
+    "RequestClosed",
+    "RunCancelled",
+    "RunConflict",
+    "RunEnded",
+    "RunFailed",
+    "RunStatus",
+    "SequentialOrchestration",
+    "Speak",
+    "SpeakAll",
+    "Team",
+    "ToolCall",
+    "ToolContext",
+    "ToolSpec",
+    "Usage",
+    "tool",
+]

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -144,10 +144,8 @@ class Turn:
 
     async def _absorb_cancellation(self) -> None:
         # A turn that interrupts itself leaves a cancellation due, which would hit its last write.
-        try:
+        with suppress(asyncio.CancelledError):
             await asyncio.sleep(0)
-        except asyncio.CancelledError:
-            pass
         self.task.uncancel()
 
     def _read(self, envelope: Envelope) -> Any:

@@ -1,0 +1,53 @@
+"""What agents and teams have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from runtime_core import ConfigurationError
+
+from .._messages import ChatMessage
+
+if TYPE_CHECKING:
+    from .turn import AgentTurn
+
+_LONGEST_NAME = 200
+
+
+@dataclass(frozen=True)
+class MemberTool:
+    """An agent or a team as a tool. It works in its own turns, on any worker, while its caller holds no slot."""
+
+    member: "Member"
+    name: str | None
+    description: str | None
+
+
+class Member:
+    """An agent or an orchestration."""
+
+    def __init__(self, name: str, description: str) -> None:
+        if not isinstance(name, str) or not name.strip() or len(name) > _LONGEST_NAME:
+            raise ConfigurationError(f"A name is text of 1 to {_LONGEST_NAME} characters, not {name!r}.")
+        self.name = name
+        self.description = description
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    def as_tool(self, *, name: str | None = None, description: str | None = None) -> MemberTool:
+        return MemberTool(self, name, description)
+
+    def _parts(self) -> Sequence["Member"]:
+        """The members that this one can set to work."""
+        return ()
+
+    def _prepare(self) -> None:
+        """Called by a process that is going to run this member's code. Raises if it cannot work."""
+
+
+class Agent(Member, ABC):
+    @abstractmethod
+    async def _respond(self, turn: "AgentTurn") -> list[ChatMessage]:
+        """The messages of one turn. It is run again from the top after a crash or a pause."""

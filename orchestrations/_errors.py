@@ -1,0 +1,61 @@
+"""Errors of runs and models."""
+
+from runtime_core import RetinueError
+
+
+class RunFailed(RetinueError):
+    """The run ended as `failed`. `retry()` continues it."""
+
+    def __init__(self, message: str, stop_reason: str = "error") -> None:
+        super().__init__(message)
+        self.stop_reason = stop_reason
+
+
+class RunCancelled(RetinueError):
+    """The run was cancelled, or reached its deadline."""
+
+    def __init__(self, message: str, stop_reason: str = "cancelled") -> None:
+        super().__init__(message)
+        self.stop_reason = stop_reason
+
+
+class NotFound(RetinueError, LookupError):
+    """There is no such app, orchestration, run or conversation, or it has expired."""
+
+
+class RunConflict(RetinueError):
+    """The run id is taken, or the run or its conversation is in no state for this."""
+
+
+class RequestClosed(RetinueError):
+    """Another answer, the deadline or the run's end came first."""
+
+
+class InvalidAnswer(RetinueError, ValueError):
+    """The answer is not of the kind that the request takes. The request stays open."""
+
+
+class ModelError(RetinueError):
+    """A model call failed. If it is `retryable`, the same request may succeed later."""
+
+    def __init__(self, message: str, *, retryable: bool = False, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class InvalidOutput(ModelError):
+    """The model's answer still did not fit `output_type` after its repairs."""
+
+
+class BudgetExceeded(RetinueError):
+    def __init__(self, stop_reason: str) -> None:
+        what = stop_reason.removesuffix("_budget")
+        super().__init__(f"The run has used up its {what} budget: retry it with a larger one.")
+        self.stop_reason = stop_reason
+
+
+def describe(error: BaseException) -> str:
+    """One line that can be stored."""
+    text = str(error) if isinstance(error, RetinueError) else f"{type(error).__name__}: {error}"
+    return " ".join(text.split())[:2000].encode(errors="replace").decode()

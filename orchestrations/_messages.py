@@ -1,0 +1,56 @@
+"""What agents say, and what saying it costs."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, JsonValue
+
+
+class ToolCall(BaseModel, frozen=True):
+    """`arguments` is the JSON text that the model wrote."""
+
+    id: str
+    name: str
+    arguments: str = "{}"
+
+
+class ChatMessage(BaseModel, frozen=True):
+    """`name` is the author. On a tool result it is the agent that called the tool."""
+
+    role: Literal["system", "user", "assistant", "tool"] = "user"
+    content: str = ""
+    name: str | None = None
+    images: tuple[str, ...] = ()
+    """`https:` or `data:` URLs."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    error: str | None = None
+    """Why a member gave no answer, in a concurrent run with partial results."""
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    provider_data: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """What a model needs sent back, such as its reasoning. Only that model is given it."""
+
+    def __str__(self) -> str:
+        return self.content
+
+
+class Usage(BaseModel, frozen=True):
+    """`cost` is in the currency of the prices given to the models, and None without prices."""
+
+    model_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float | None = None
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            model_calls=self.model_calls + other.model_calls,
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            cost=other.cost if self.cost is None else self.cost + (other.cost or 0),
+        )

@@ -1,0 +1,1 @@
+"""Patterns: small state machines that say who speaks next."""

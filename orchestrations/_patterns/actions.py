@@ -1,0 +1,60 @@
+"""What a pattern can say happens next."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from pydantic import JsonValue
+
+from .._agents.view import ToolHistory
+from .._messages import ChatMessage
+from .._models.protocol import ToolSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Speak:
+    """One member takes a turn, and `on_reply` follows."""
+
+    member: str
+    _: KW_ONLY
+    messages: Sequence[ChatMessage] | None = None
+    """What the member sees, instead of the team's history."""
+    instructions: str = ""
+    """Added to the agent's own, for this turn."""
+    signals: Sequence[ToolSpec] = ()
+    """Tools that end the turn when called. The calls come back as the reply's `tool_calls`."""
+    tool_history: ToolHistory = "own"
+    hidden_tools: Sequence[str] = ()
+    """Tools whose earlier calls the member does not see."""
+
+
+@dataclass(frozen=True, slots=True)
+class SpeakAll:
+    """These members take a turn at once, and `on_replies` follows."""
+
+    members: Sequence[str]
+    _: KW_ONLY
+    partial: bool = False
+    """Whether a member's failure becomes a reply with an `error`, instead of failing the run."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """The run waits for a person, and `on_answer` follows. The text of an `input` joins the history first."""
+
+    prompt: str = ""
+    _: KW_ONLY
+    kind: Literal["input", "review", "plan"] = "input"
+    agent: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    """`result` is a message, a list of messages, or any value with a JSON form."""
+
+    result: Any
+    stop_reason: str = "completed"
+    details: Mapping[str, JsonValue] = field(default_factory=dict)
+
+
+Action: TypeAlias = Speak | SpeakAll | Ask | Finish

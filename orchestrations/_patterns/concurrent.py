@@ -1,0 +1,71 @@
+"""All members answer the same task at once."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Unpack
+
+from pydantic import BaseModel
+
+from runtime_core import ConfigurationError
+
+from .._agents.member import Member
+from .._callables import call
+from .._messages import ChatMessage
+from .actions import Finish, Speak, SpeakAll
+from .base import Options, Orchestration
+from .team import Team
+
+
+class Gathering(BaseModel):
+    partial: bool
+    aggregator: str | None
+    errors: dict[str, str] = {}
+
+
+class ConcurrentOrchestration(Orchestration[Gathering]):
+    """The result is the replies in member order, or what `aggregator` makes of them.
+
+    With `fail_fast=False`, a member that fails gives a reply with an `error`, and the others go on.
+    """
+
+    def __init__(
+        self,
+        members: Iterable[Member],
+        *,
+        aggregator: Member | Callable[[list[ChatMessage]], Any] | None = None,
+        fail_fast: bool = True,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(members, **options)
+        names = [member.name for member in self.members]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ConfigurationError(f"{twice[0]!r} is in the team {self.name!r} twice.")
+        self._aggregator = aggregator
+        self._fail_fast = fail_fast
+
+    def initial_state(self) -> Gathering:
+        aggregator = self._aggregator.name if isinstance(self._aggregator, Member) else None
+        return Gathering(partial=not self._fail_fast, aggregator=aggregator)
+
+    def on_start(self, state: Gathering, team: Team) -> SpeakAll:
+        return SpeakAll(list(team.members), partial=state.partial)
+
+    async def on_replies(self, state: Gathering, replies: list[ChatMessage], team: Team) -> Speak | Finish:
+        state.errors = {str(reply.name): reply.error for reply in replies if reply.error}
+        if state.aggregator:
+            return Speak(state.aggregator)
+        return self._finish(state, await call(self._aggregator, replies) if callable(self._aggregator) else replies)
+
+    def on_reply(self, state: Gathering, reply: ChatMessage, team: Team) -> Finish:
+        return self._finish(state, reply)
+
+    def _finish(self, state: Gathering, result: Any) -> Finish:
+        return Finish(result, "partial", {"errors": dict(state.errors)}) if state.errors else Finish(result)
+
+    def edges(self) -> Sequence[tuple[str | None, str | None]]:
+        if not isinstance(self._aggregator, Member):
+            return super().edges()
+        last = self._aggregator.name
+        return [*(edge for m in self.members for edge in ((None, m.name), (m.name, last))), (last, None)]
+
+    def _parts(self) -> Sequence[Member]:
+        return [*self.members, self._aggregator] if isinstance(self._aggregator, Member) else self.members

@@ -1,0 +1,1 @@
+"""Runs: the manager and member actors, what they store, and the client that reads it."""

@@ -1,0 +1,280 @@
+"""Drives every pattern: turns what happened into a decision, and a decision into tasks and requests."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_core import to_json, to_jsonable_python
+
+from runtime_core import CodeMissing, ConfigurationError
+
+from .._callables import resolved
+from .._messages import ChatMessage
+from .._patterns.actions import Ask, Finish, Speak, SpeakAll
+from .._patterns.base import Orchestration
+from .._patterns.team import current_team
+from .._requests import Answer, Question
+from . import names, records
+from .draft import Draft
+from .events import public
+from .state import ROOT, Ending, Frame, Task
+from .team import RunningTeam
+from .transcript import Span
+from .wire import Answered, Begin, Brief, Reported
+
+_TEAM, _REVIEW = "team", "review"
+
+
+class Driver:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._state = draft.state
+
+    async def handle(self, happened: Begin | Reported | Answered) -> None:
+        if isinstance(happened, Reported):
+            await self._reported(happened)
+        elif isinstance(happened, Answered):
+            await self._answered(happened)
+        elif happened.seed == self._state.info.seed:
+            self._draft.checkpoint = True
+            await self._start_team(ROOT, self._state.info.orchestration, [], [])
+
+    def _pattern(self, name: str) -> Orchestration[Any]:
+        pattern = self._draft.member(name)
+        if not isinstance(pattern, Orchestration):
+            raise CodeMissing(f"{name!r} is no team in this version of the app: deploy one in which it is.")
+        return pattern
+
+    async def _start_team(self, id: str, name: str, inherited: list[Span], extra: Sequence[ChatMessage]) -> None:
+        pattern, state = self._pattern(name), self._state
+        members = list(dict.fromkeys(member.name for member in pattern.members))
+        frame = Frame(team=name, members=members, review=pattern._review, inherited=inherited)
+        frame.start, frame.turns = (0, state.decisions) if id == ROOT else (state.length, 0)
+        state.frames[id] = frame
+        for message in extra:
+            self._draft.say(id, message)
+        await self._decide(id, "on_start")
+
+    async def _decide(self, id: str, hook: str, *arguments: Any) -> None:
+        frame, team = self._state.frames[id], RunningTeam(self._draft, id)
+        pattern = self._pattern(frame.team)
+        state = pattern.initial_state() if hook == "on_start" else pattern._state_type.model_validate(frame.state)
+        outer = current_team.set(team)
+        try:
+            action = await resolved(getattr(pattern, hook)(state, *arguments, team))
+        finally:
+            current_team.reset(outer)
+        frame.state = state.model_dump(mode="json", by_alias=True)
+        turn = self._next_turn(id)
+        match action:
+            case Speak():
+                await self._assign(Task(frame=id, turn=turn, member=action.member, brief=_brief(action, team)))
+            case SpeakAll(members=[_, *_]):
+                frame.replies, frame.partial = dict.fromkeys(action.members), action.partial
+                for member in list(frame.replies):
+                    await self._assign(Task(frame=id, turn=turn, member=member, brief=Brief(spans=team.spans(member))))
+            case Ask():
+                deadline = pattern._options.get("deadline")
+                question = Question(kind=action.kind, prompt=action.prompt, agent=action.agent, deadline=deadline)
+                self._draft.ask(question, id, turn)
+            case Finish():
+                await self._finish(id, action)
+            case _:
+                raise TypeError(f"{hook} of {frame.team!r} returned {action!r}: return Speak, SpeakAll, Ask or Finish.")
+
+    def _next_turn(self, id: str) -> str:
+        frame = self._state.frames[id]
+        frame.turns += 1
+        if id == ROOT:
+            self._state.decisions = frame.turns
+            return str(frame.turns)
+        return f"{id}.{frame.turns}"
+
+    async def _assign(self, task: Task) -> None:
+        """An agent's task is sent when the turn settles. A team's begins now."""
+        frame = self._state.frames[task.frame]
+        if not task.caller and task.member not in frame.members:
+            parts = [part.name for part in self._pattern(frame.team)._parts()]
+            if task.member not in parts:
+                raise ConfigurationError(
+                    f"The team {frame.team!r} has no member {task.member!r}, only {frame.members}."
+                )
+        self._state.tasks[task.key] = task
+        if isinstance(self._draft.member(task.member), Orchestration):
+            task.waiting = [_TEAM]
+            await self._start_team(task.key, task.member, task.brief.spans, task.brief.extra)
+
+    async def _finish(self, id: str, finish: Finish) -> None:
+        if id == ROOT:
+            details = to_jsonable_python(dict(finish.details))
+            self._draft.outcome = {"result": records.store_result(finish.result), "details": details}
+            return self._draft.end(Ending(state="completed", stop_reason=finish.stop_reason))
+        name = self._state.frames.pop(id).team
+        await self._spoke(self._state.tasks[id], [_as_reply(name, finish.result)])
+
+    async def _reported(self, reported: Reported) -> None:
+        state, report = self._state, reported.report
+        for task in state.tasks.values():
+            if task.message_id == reported.message_id and (
+                names.member_type(state.info.app, task.member) == reported.actor_type
+            ):
+                break
+        else:
+            return
+        for usage in report.charges.values():
+            self._draft.charge(task.member, usage)
+        task.message_id, task.steps = "", report.steps
+        task.paid = [name for name in (*task.paid, *report.charges) if name in report.steps]
+        if report.error:
+            await self._failed(task, report.error, report.stop_reason)
+        elif report.questions or report.delegations:
+            task.waiting = [*report.questions, *report.delegations]
+            for need, question in report.questions.items():
+                self._draft.ask(
+                    question.model_copy(update={"agent": task.member}), task.frame, task.key, task.key, need
+                )
+            for need, work in report.delegations.items():
+                brief, turn = Brief(extra=[ChatMessage(content=work.task)]), f"{task.key}.{need}"
+                await self._assign(
+                    Task(frame=task.frame, turn=turn, member=work.member, brief=brief, caller=(task.key, need))
+                )
+        elif not reported.interrupted:
+            state.turns += 1
+            self._draft.checkpoint = True
+            await self._spoke(task, report.messages)
+
+    async def _spoke(self, task: Task, messages: list[ChatMessage]) -> None:
+        frame = self._state.frames[task.frame]
+        if task.caller or task.member not in frame.review:
+            return await self._accept(task, messages)
+        task.draft, task.waiting = messages, [_REVIEW]
+        deadline = self._pattern(frame.team)._options.get("deadline")
+        question = Question(kind="review", prompt=_reply(task, messages).content, agent=task.member, deadline=deadline)
+        self._draft.ask(question, task.frame, task.key, task.key, _REVIEW)
+
+    async def _accept(self, task: Task, messages: list[ChatMessage]) -> None:
+        draft, frame, reply = self._draft, self._state.frames[task.frame], _reply(task, messages)
+        del self._state.tasks[task.key]
+        where = {"team": frame.team, "agent": task.member, "turn": task.turn}
+        draft.event("message", message=public(reply), data={"number": self._state.turns}, **where)
+        if reply.error or not (reply.content or reply.tool_calls):
+            draft.event("warning", text=reply.error or f"{task.member} gave an empty reply.", **where)
+        if task.caller:
+            caller, need = task.caller
+            return _resume(
+                self._state.tasks[caller], need, Answer(approve=not reply.error, text=reply.error or reply.content)
+            )
+        if frame.replies is None:
+            for message in messages:
+                draft.say(task.frame, message)
+            return await self._decide(task.frame, "on_reply", reply)
+        frame.replies[task.member] = messages
+        if all(each is not None for each in frame.replies.values()):
+            # In member order, so that the transcript does not depend on who was fastest.
+            gathered, frame.replies = frame.replies, None
+            replies = []
+            for member, said in gathered.items():
+                for message in said or ():
+                    draft.say(task.frame, message)
+                replies.append(_last_words(member, said or []))
+            await self._decide(task.frame, "on_replies", replies)
+
+    async def _failed(self, task: Task, error: str, stop_reason: str) -> None:
+        """Fail the run, unless a task around this one can carry on with an error as its reply."""
+        state, cause = self._state, f"{task.member} failed: {error}"
+        while stop_reason == "error":
+            frame = state.frames[task.frame]
+            if task.caller or (frame.replies is not None and frame.partial):
+                self._abandon(task.key)
+                return await self._accept(task, [ChatMessage(role="assistant", name=task.member, error=cause)])
+            if task.frame == ROOT:
+                break
+            task = state.tasks[task.frame]
+        self._draft.end(
+            Ending(state="failed", stop_reason=stop_reason, error=cause if stop_reason == "error" else error)
+        )
+
+    def _abandon(self, id: str) -> None:
+        state = self._state
+        if state.frames.pop(id, None):
+            self._draft.abandoned.add(id)
+            for key in [key for key, task in state.tasks.items() if task.frame == id]:
+                del state.tasks[key]
+                self._abandon(key)
+            for request in [request for request, asked in state.requests.items() if asked.frame == id]:
+                del state.requests[request]
+                self._draft.withdraw(request)
+
+    async def _answered(self, answered: Answered) -> None:
+        state, draft = self._state, self._draft
+        asked = state.requests.get(answered.request_id)
+        if asked is None:
+            return
+        kind, team, answer = asked.question.kind, state.frames[asked.frame].team, answered.answer
+        if answer is None and kind != "approval":
+            error = f"Nobody answered the {kind} request of {team!r} before its deadline."
+            return draft.end(Ending(state="failed", stop_reason="unanswered", error=error))
+        answer = answer or Answer(approve=False, text="Nobody approved it in time.")
+        del state.requests[answered.request_id]
+        draft.withdraw(answered.request_id)
+        data = {"request_id": answered.request_id, "expired": answered.expired, **answer.model_dump(exclude={"text"})}
+        draft.event("answer", team=team, agent=asked.question.agent, text=answer.text, data=data)
+        if asked.task is None:
+            if kind == "input":
+                RunningTeam(draft, asked.frame).say(ChatMessage(content=answer.text or ""))
+            return await self._decide(asked.frame, "on_answer", answer)
+        task = state.tasks[asked.task]
+        if not task.draft:
+            _resume(task, asked.need, answer)
+        elif answer.approve:
+            await self._accept(task, task.draft)
+        else:
+            del state.tasks[task.key]
+            extra = [*task.brief.extra, *task.draft, ChatMessage(content=answer.text or "")]
+            brief = task.brief.model_copy(update={"extra": extra})
+            await self._assign(
+                Task(frame=task.frame, turn=self._next_turn(task.frame), member=task.member, brief=brief)
+            )
+
+
+def _resume(task: Task, need: str, answer: Answer) -> None:
+    task.answers[need] = answer
+    task.waiting.remove(need)
+
+
+def _brief(speak: Speak, team: RunningTeam) -> Brief:
+    return Brief(
+        spans=team.spans(speak.member) if speak.messages is None else [],
+        extra=list(speak.messages or ()),
+        instructions=speak.instructions,
+        signals=list(speak.signals),
+        tool_history=speak.tool_history,
+        hidden_tools=list(speak.hidden_tools),
+    )
+
+
+def _last_words(member: str, messages: Sequence[ChatMessage]) -> ChatMessage:
+    for message in reversed(messages):
+        if message.role == "assistant" and (message.content or message.error):
+            plain = not (message.tool_calls or message.provider_data)
+            return message if plain else message.model_copy(update={"tool_calls": (), "provider_data": {}})
+    return ChatMessage(role="assistant", name=member)
+
+
+def _reply(task: Task, messages: Sequence[ChatMessage]) -> ChatMessage:
+    """A turn as one message: its last text, with the calls to the pattern's signals."""
+    reply = _last_words(task.member, messages)
+    if not task.brief.signals:
+        return reply
+    signals = {signal.name for signal in task.brief.signals}
+    calls = tuple(call for message in messages for call in message.tool_calls if call.name in signals)
+    return reply.model_copy(update={"tool_calls": calls})
+
+
+def _as_reply(team: str, result: Any) -> ChatMessage:
+    if isinstance(result, ChatMessage):
+        text = result.content
+    elif isinstance(result, list) and all(isinstance(each, ChatMessage) for each in result):
+        text = "\n\n".join(f"{each.name}: {each.error or each.content}" for each in result)
+    else:
+        text = result if isinstance(result, str) else to_json(result).decode()
+    return ChatMessage(role="assistant", name=team, content=text)

@@ -1,0 +1,47 @@
+"""The names of a run's actors, scope, logs and documents. They are part of the storage format."""
+
+from collections.abc import Iterable
+from hashlib import blake2b
+
+from runtime_core import AgentId
+
+APP, RUN, CONVERSATION, REQUEST = "retinue.app", "retinue.run", "retinue.conversation", "retinue.request"
+TRANSCRIPT = "transcript"
+RUN_ENDED = "retinue.run_ended"
+
+
+def _escaped(name: str) -> str:
+    return name.replace("%", "%25").replace("/", "%2F")
+
+
+def digest(*parts: str, size: int = 8) -> str:
+    return blake2b("\0".join(parts).encode(), digest_size=size).hexdigest()
+
+
+def scope_of(conversation_id: str) -> str:
+    return "~" + _escaped(conversation_id)
+
+
+def manager(app: str, conversation_id: str) -> AgentId:
+    return AgentId(app, scope_of(conversation_id))
+
+
+def member_type(app: str, agent: str) -> str:
+    return f"{app}.{_escaped(agent)}"
+
+
+def member_key(scope: str, frame: str) -> str:
+    return f"{scope}/{frame}" if frame else scope
+
+
+def team_topic(app: str, agents: Iterable[str]) -> str:
+    """A changed roster is a new topic, so the subscriptions that outlive the old one do no harm."""
+    return f"{app}.team.{digest(*sorted(set(agents)))}"
+
+
+def events(run_id: str) -> str:
+    return f"events:{run_id}"
+
+
+def checkpoints(run_id: str) -> str:
+    return f"checkpoints:{run_id}"

@@ -1,0 +1,61 @@
+"""The caller's own functions, fed by a run's events."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from .._callables import call, resolved
+from .._errors import RequestClosed
+from .._messages import ChatMessage
+from .._requests import Answer, Request
+from . import names
+from .events import Event
+
+if TYPE_CHECKING:
+    from .result import OrchestrationResult
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observers:
+    agent_response_callback: Callable[[ChatMessage], Any] | None = None
+    streaming_agent_response_callback: Callable[[ChatMessage, bool], Any] | None = None
+    human_response_function: Callable[[Request], Any] | None = None
+    output_transform: Callable[[Any], Any] | None = None
+
+    def follow_events(self) -> bool:
+        return bool(
+            self.agent_response_callback or self.streaming_agent_response_callback or self.human_response_function
+        )
+
+    async def notify(self, run: "OrchestrationResult", event: Event, streamed: set[tuple[Any, Any]]) -> None:
+        stream, speaker = self.streaming_agent_response_callback, (event.turn, event.agent)
+        if event.type == "delta" and stream:
+            streamed.add(speaker)
+            await resolved(stream(ChatMessage(role="assistant", name=event.agent, content=event.text), False))
+        elif event.message and event.message.role == "assistant":
+            if stream:
+                rest = "" if speaker in streamed else event.text
+                streamed.discard(speaker)
+                await resolved(stream(ChatMessage(role="assistant", name=event.agent, content=rest), True))
+            if self.agent_response_callback:
+                await resolved(self.agent_response_callback(event.message))
+        elif event.request and self.human_response_function:
+            await _put_to(self.human_response_function, run, event.request)
+
+
+async def _put_to(person: Callable[[Request], Any], run: "OrchestrationResult", request: Request) -> None:
+    if await run._runtime.store.document(names.REQUEST, request.id):
+        answer = _as_answer(await call(person, request))
+        with suppress(RequestClosed):
+            await run.answer(request.id, **dict(answer))
+
+
+def _as_answer(given: Any) -> Answer:
+    if isinstance(given, Answer):
+        return given
+    if isinstance(given, bool):
+        return Answer(approve=given)
+    if isinstance(given, str | ChatMessage):
+        return Answer(text=str(given))
+    raise TypeError(f"human_response_function returned {given!r}: return text, True, False or an Answer.")

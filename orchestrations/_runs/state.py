@@ -1,0 +1,90 @@
+"""What a manager remembers between its turns. It is part of the storage format."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, JsonValue
+
+from .._budget import Budget
+from .._messages import ChatMessage, Usage
+from .._requests import Answer, Question
+from .transcript import Span
+from .wire import Answered, Begin, Brief, Reported, RunInfo
+
+ROOT = ""
+
+
+class Task(BaseModel):
+    """A member's turn that has been decided on and is not finished. Its key is `turn:member`."""
+
+    frame: str
+    turn: str
+    member: str
+    brief: Brief
+    message_id: str = ""
+    """Set while its prompt is out."""
+    waiting: list[str] = Field(default_factory=list)
+    """The names of its open needs; or `team` while its nested team works, or `review`."""
+    steps: dict[str, bytes] = Field(default_factory=dict)
+    paid: list[str] = Field(default_factory=list)
+    answers: dict[str, Answer] = Field(default_factory=dict)
+    draft: list[ChatMessage] = Field(default_factory=list)
+    caller: tuple[str, str] | None = None
+    """The task and the need that it answers, if the member is used as a tool."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.turn}:{self.member}"
+
+
+class Frame(BaseModel):
+    """A team at work. A nested one has the key of the task that it is."""
+
+    team: str
+    members: list[str]
+    review: list[str] = Field(default_factory=list)
+    state: dict[str, Any] = Field(default_factory=dict)
+    inherited: list[Span] = Field(default_factory=list)
+    start: int = 0
+    turns: int = 0
+    replies: dict[str, list[ChatMessage] | None] | None = None
+    """Set during a `SpeakAll`."""
+    partial: bool = False
+
+
+class OpenRequest(BaseModel):
+    question: Question
+    frame: str
+    task: str | None = None
+    need: str = ""
+
+
+class Ending(BaseModel):
+    state: Literal["completed", "failed", "cancelled"]
+    stop_reason: str
+    error: str | None = None
+
+
+class RunState(BaseModel):
+    """The conversation's latest run. A failed one stays whole, so that a retry can go on from it."""
+
+    info: RunInfo
+    budget: Budget | None = None
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    length: int = 0
+    tip: str = ""
+    decisions: int = 0
+    """The root team's count of turns, over the whole conversation, so that no turn's name comes twice."""
+    turns: int = 0
+    usage: dict[str, Usage] = Field(default_factory=dict)
+    frames: dict[str, Frame] = Field(default_factory=dict)
+    tasks: dict[str, Task] = Field(default_factory=dict)
+    requests: dict[str, OpenRequest] = Field(default_factory=dict)
+    ending: Ending | None = None
+    held: list[Reported | Answered | Begin] = Field(default_factory=list)
+    """What a failed run could not handle, or got afterwards."""
+    steps: dict[str, bytes] = Field(default_factory=dict)
+    """The finished steps of the decision that failed."""
+    paid: list[str] = Field(default_factory=list)
+
+    def spent(self) -> Usage:
+        return sum(self.usage.values(), Usage())

@@ -1,0 +1,95 @@
+"""Test an app without a model server."""
+
+import json
+import re
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias
+
+from pydantic import BaseModel
+
+from ._callables import resolved
+from ._errors import ModelError
+from ._messages import ChatMessage, ToolCall, Usage
+from ._models.protocol import ModelRequest, ModelResponse
+
+__all__ = ["ScriptedModel", "call"]
+
+Part: TypeAlias = str | ToolCall | BaseModel | dict[str, Any]
+Reply: TypeAlias = Part | list[Part] | ModelResponse | Exception
+Script: TypeAlias = Reply | Callable[[ModelRequest], Reply | Awaitable[Reply]]
+
+
+def call(name: str, /, **arguments: Any) -> ToolCall:
+    """A tool call, as a scripted reply or part of one."""
+    return ToolCall(id="", name=name, arguments=json.dumps(arguments))
+
+
+class ScriptedModel:
+    """Gives its replies in order, then `default`. Like a strict server, it refuses a malformed request.
+
+    A reply is text, a `call(...)`, a pydantic model or dict (sent as JSON), a list of those, an exception
+    to raise, or a function from the request to any of them. A word counts as a token.
+    """
+
+    def __init__(self, *replies: Script, default: Script | None = None) -> None:
+        self.requests: list[ModelRequest] = []
+        self._replies = deque(replies)
+        self._default = default
+
+    def assert_finished(self) -> None:
+        if self._replies:
+            raise AssertionError(f"{len(self._replies)} scripted replies were never asked for: {list(self._replies)}")
+
+    async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelResponse:
+        _check(request)
+        self.requests.append(request)
+        script = self._replies.popleft() if self._replies else self._default
+        if script is None:
+            raise ModelError(f"The scripted model has no reply left for request {len(self.requests)}.")
+        reply: Any = await resolved(script(request)) if callable(script) else script
+        if isinstance(reply, Exception):
+            raise reply
+        response = reply if isinstance(reply, ModelResponse) else _response(request, reply)
+        for word in re.findall(r"\s*\S+|\s+", response.message.content):
+            on_text(word)
+        return response
+
+
+def _response(request: ModelRequest, reply: Part | list[Part]) -> ModelResponse:
+    text, calls = "", list[ToolCall]()
+    for part in reply if isinstance(reply, list) else [reply]:
+        if isinstance(part, ToolCall):
+            calls.append(part.model_copy(update={"id": part.id or f"call{len(request.messages):03}{len(calls):02}"}))
+        else:
+            text += (
+                part
+                if isinstance(part, str)
+                else json.dumps(part)
+                if isinstance(part, dict)
+                else part.model_dump_json()
+            )
+    read = sum(len(message.content.split()) for message in request.messages)
+    return ModelResponse(
+        message=ChatMessage(role="assistant", content=text, tool_calls=tuple(calls)),
+        usage=Usage(model_calls=1, input_tokens=read, output_tokens=len(text.split()) + len(calls)),
+        finish_reason="tool_calls" if calls else "stop",
+    )
+
+
+def _check(request: ModelRequest) -> None:
+    names = [tool.name for tool in request.tools]
+    if len(set(names)) != len(names) or not all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in names):
+        raise ModelError(f"The request's tool names are not legal and unique: {names}.")
+    unanswered: list[str | None] = []
+    for message in request.messages:
+        if message.role == "tool":
+            if message.tool_call_id not in unanswered:
+                raise ModelError(f"The request has a result for {message.tool_call_id!r}, which nothing called.")
+            unanswered.remove(message.tool_call_id)
+        elif unanswered:
+            break
+        else:
+            unanswered = [each.id for each in message.tool_calls]
+    if unanswered:
+        raise ModelError(f"The request has tool calls without results: {unanswered}.")

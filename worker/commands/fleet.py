@@ -1,0 +1,5 @@
+"""Commands that inspect the fleet."""
+
+import typer
+
+commands = typer.Typer()

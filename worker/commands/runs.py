@@ -1,0 +1,5 @@
+"""Commands that start, inspect and steer runs."""
+
+import typer
+
+commands = typer.Typer()

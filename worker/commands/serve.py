@@ -1,0 +1,5 @@
+"""`serve`: the HTTP gateway and the dashboard."""
+
+import typer
+
+commands = typer.Typer()
