@@ -1,0 +1,1 @@
+"""`make bench`: Retinue and its peers, measured side by side."""

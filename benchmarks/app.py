@@ -1,0 +1,68 @@
+"""The app that the benchmarks' workers and coordinators load."""
+
+import asyncio
+import os
+from dataclasses import dataclass
+
+import orchestrations as o
+from runtime_core import MessageContext, RoutedAgent, rpc
+
+TEXT = "x" * 200
+NAMES = "abc"
+
+
+@dataclass
+class Note:
+    text: str
+    count: int = 0
+
+
+class Counter(RoutedAgent):
+    count = 0
+
+    @rpc
+    async def handle(self, message: Note, ctx: MessageContext) -> Note:
+        self.count += 1
+        return Note(message.text, self.count)
+
+    async def save_state(self):
+        return {"count": self.count}
+
+    async def load_state(self, state):
+        self.count = state["count"]
+
+
+class FixedModel:
+    """Answers in one piece, after `delay` seconds."""
+
+    def __init__(self, delay=0.0):
+        self.delay = delay
+
+    async def complete(self, request, on_text):
+        if self.delay:
+            await asyncio.sleep(self.delay)
+        on_text(TEXT)
+        return o.ModelResponse(message=o.ChatMessage(role="assistant", content=TEXT))
+
+
+async def reply(messages):
+    return TEXT
+
+
+functions = [o.FunctionAgent(f"function-{name}", reply) for name in NAMES]
+chatters = [o.ChatAgent(f"chat-{name}", model=FixedModel(), instructions="Reply.") for name in NAMES]
+teams = [
+    o.SequentialOrchestration(functions, name="functions"),
+    o.SequentialOrchestration(chatters, name="chain"),
+    o.SequentialOrchestration([o.ChatAgent("slow", model=FixedModel(0.5))], name="slow-model"),
+    *(
+        o.GroupChatOrchestration(chatters, name=f"chat{turns}", manager=o.RoundRobinGroupChatManager(max_rounds=turns))
+        for turns in (30, 300)
+        if hasattr(o, "GroupChatOrchestration")
+    ),
+]
+if url := os.environ.get("BENCH_MODEL_URL"):
+    streamer = o.ChatAgent("streamer", model=o.OpenAIModel("bench", base_url=url, api_key="unused"))
+    teams.append(o.SequentialOrchestration([streamer], name="stream"))
+
+app = o.App("bench", teams, actors={"counter": Counter})

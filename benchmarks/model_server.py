@@ -1,0 +1,51 @@
+"""A Chat Completions server that streams five chunks a second. Each chunk holds the time at which it was sent.
+
+The task's text is the number of chunks. It prints its URL, and serves until it is killed.
+"""
+
+import asyncio
+import json
+import time
+
+import uvloop
+from aiohttp import web
+
+
+def chunk(delta, finish=None):
+    choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
+    body = {"id": "c", "object": "chat.completion.chunk", "created": 0, "model": "bench", "choices": choices}
+    return f"data: {json.dumps(body)}\n\n".encode()
+
+
+async def main():
+    counts = {"open": 0, "peak": 0, "requests": 0}
+
+    async def complete(request):
+        chunks = int((await request.json())["messages"][-1]["content"])
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        counts["requests"] += 1
+        counts["open"] += 1
+        counts["peak"] = max(counts["peak"], counts["open"])
+        began = time.time()
+        for index in range(chunks):
+            await asyncio.sleep(began + index / 5 - time.time())
+            await response.write(chunk({"content": f"{time.time():.6f} "}))
+        counts["open"] -= 1
+        await response.write(chunk({}, "stop") + b"data: [DONE]\n\n")
+        return response
+
+    async def report(request):
+        return web.json_response(counts)
+
+    app = web.Application()
+    app.add_routes([web.post("/v1/chat/completions", complete), web.get("/v1/counts", report)])
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
+    print(f"http://127.0.0.1:{runner.addresses[0][1]}/v1", flush=True)
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    uvloop.run(main())

@@ -1,0 +1,80 @@
+"""Retinue as it ships: Redis with AOF `everysec`, and client, coordinator and workers in separate processes."""
+
+import asyncio
+import os
+import sys
+import time
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import psutil
+from redis.asyncio import Redis
+
+from broker_redis import LocalRedis, RedisRuntime
+from orchestrations import Client
+
+from .app import TEXT
+
+APP = Path(__file__).with_name("app.py")
+
+
+class Rig:
+    def __init__(self, server, env):
+        self.server = server
+        self.redis = Redis.from_url(server.url)
+        self.runtime = RedisRuntime(server.url)
+        self.client = Client(self.runtime, "bench")
+        self.processes = {"client": psutil.Process(), "redis": psutil.Process(server.pid)}
+        self._children = []
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("OTEL_", "RETINUE_"))}
+        self._env = inherited | {"RETINUE_REDIS_URL": server.url, **env}
+
+    async def start(self, role, *flags, name=None):
+        command = [sys.executable, "-m", "_retinue", role, APP, *map(str, flags)]
+        child = await asyncio.create_subprocess_exec(*command, env=self._env, stderr=asyncio.subprocess.PIPE)
+        self._children.append(child)
+        said = b""
+        while b"is ready" not in said:
+            line = await child.stderr.readline()
+            if not line:
+                raise RuntimeError(f"The {role} did not start:\n{said.decode()}")
+            said += line
+        self.processes[name or role] = psutil.Process(child.pid)
+
+    async def run(self, team):
+        run = await self.client.submit(team, TEXT)
+        assert (await run.get()).content == TEXT
+        return run
+
+    def rss_mib(self, name):
+        return self.processes[name].memory_info().rss / 2**20
+
+    def cpu_seconds(self):
+        return {name: sum(process.cpu_times()[:2]) for name, process in self.processes.items()}
+
+    async def commands(self):
+        return sum(each["calls"] for each in (await self.redis.info("commandstats")).values())
+
+    async def costs(self, work, units_per_result=1):
+        """Await `work`, which returns a rate. Gives that rate, and the CPU and Redis commands for each unit."""
+        cpu, commands, began = self.cpu_seconds(), await self.commands(), time.perf_counter()
+        rate = await work
+        units = rate * (time.perf_counter() - began) * units_per_result
+        spent = {name: round((now - cpu[name]) / units * 1e6) for name, now in self.cpu_seconds().items()}
+        return rate, {"cpu_us": spent, "redis_commands": round((await self.commands() - commands) / units, 1)}
+
+    async def close(self):
+        await self.runtime.close()
+        await self.redis.aclose()
+        for child in self._children:
+            child.kill()
+            await child.communicate()
+
+
+@asynccontextmanager
+async def rig(*roles, **env):
+    async with AsyncExitStack() as stack:
+        made = Rig(await stack.enter_async_context(LocalRedis()), env)
+        stack.push_async_callback(made.close)
+        await asyncio.gather(*map(made.start, roles))
+        yield made
