@@ -1,10 +1,22 @@
-"""The real Redis that tests share: in a container where a Docker engine answers, else the private server."""
+"""The real Redis that tests share: in a container where a Docker engine answers, else the private server.
 
+RETINUE_TEST_SERVER chooses another, as a conda-forge spec: `redis-server=7.0` or `valkey-server`.
+"""
+
+import os
+import re
 from contextlib import contextmanager
 
 from anyio.from_thread import start_blocking_portal
 
 from broker_redis import LocalRedis
+from broker_redis._binary import fetch, redis_server
+
+CHOSEN = os.environ.get("RETINUE_TEST_SERVER")  # read now, since tests run without the RETINUE_ variables
+
+
+async def server_program(spec=CHOSEN):
+    return await fetch(spec, re.match(r"[\w-]+", spec)[0]) if spec else await redis_server()
 
 
 def docker_answers():
@@ -18,7 +30,7 @@ def docker_answers():
 
 @contextmanager
 def shared_redis():
-    if docker_answers():
+    if not CHOSEN and docker_answers():
         from testcontainers.core.container import DockerContainer
         from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 
@@ -27,5 +39,7 @@ def shared_redis():
         with container.waiting_for(LogMessageWaitStrategy("Ready to accept connections")):
             yield f"redis://127.0.0.1:{container.get_exposed_port(6379)}"
     else:
-        with start_blocking_portal() as portal, portal.wrap_async_context_manager(LocalRedis()) as server:
-            yield server.url
+        with start_blocking_portal() as portal:
+            server = LocalRedis(program=portal.call(server_program))
+            with portal.wrap_async_context_manager(server):
+                yield server.url
