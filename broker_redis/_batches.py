@@ -2,28 +2,29 @@
 
 import asyncio
 import logging
-import random
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgpack
 from redis.asyncio.connection import AbstractConnection
-from redis.exceptions import NoScriptError, OutOfMemoryError, RedisError
+from redis.exceptions import NoScriptError, OutOfMemoryError, ResponseError
 
-from runtime_core import BrokerUnavailable, LimitExceeded, RetinueError, SerializationError
+from runtime_core import BrokerUnavailable, ConfigurationError, LimitExceeded, RetinueError, SerializationError
+from runtime_core._envelope import FORMAT
 
-from ._endpoint import Endpoint
-from ._keys import Keys
+from ._endpoint import Endpoint, ask
+from ._keys import SHARDS
 from ._script import Script
+from ._trouble import OUTAGES, Outage, explain, remedy
 
 logger = logging.getLogger("retinue.redis")
-
-OUTAGES = (RedisError, OSError, TimeoutError)
 
 _MAX_OPERATIONS = 256
 _MAX_BYTES = 4 * 2**20
 _ROUND_TRIP = 4.0  # seconds, doubled on each resend
+_WAIT_MS = 500  # a resend renews the leases, so it must come well within one
 
 
 class Operation(NamedTuple):
@@ -31,18 +32,13 @@ class Operation(NamedTuple):
     settle: Callable[[Any], None]  # takes the result, or the error that replaces it
     admit: bool = False
     patient: bool = True
-
-
-def pause(outage: float) -> float:
-    """Short at first: a process that is away for a second is taken for dead."""
-    return random.uniform(0.5, 1) * (0.1 if outage < 3 else 0.5)
+    answer_size: int = 0  # if it is known to be large
 
 
 class Batches:
     def __init__(
         self,
         endpoint: Endpoint,
-        keys: Keys,
         process: str,
         patience: float,
         *,
@@ -51,8 +47,14 @@ class Batches:
         on_reconnect: Callable[[], None],
     ) -> None:
         self.in_flight = False
+        self.opening = True  # errors are raised to whoever opens, so they are not logged
+        self.last_error: Exception = TimeoutError()
+        self.rolled_back = False  # Redis has forgotten a batch that it had answered
+        keys = endpoint.keys
         self._endpoint = endpoint
-        self._scripts = {admit: Script(keys, draining=not admit) for admit in (True, False)}
+        self._scripts = {
+            admit: Script(keys, draining=not admit, replicated=endpoint.wait_replicas > 0) for admit in (True, False)
+        }
         self._arguments = 2, keys["META"], keys["ABSENT"], process
         self._patience = patience
         self._closing = closing
@@ -65,6 +67,8 @@ class Batches:
         self._connection: AbstractConnection | None = None
         self._due = asyncio.Event()
         self._number = 0
+        self._stored = 0
+        self._moved = False
 
     def pack(self, *operation: Any) -> bytes:
         try:
@@ -79,6 +83,10 @@ class Batches:
 
     def nudge(self) -> None:
         self._due.set()
+
+    def reconnect(self) -> None:
+        """Look for the server again before the next batch."""
+        self._moved = True
 
     async def connect(self) -> None:
         self._connection = await self._endpoint.connect()
@@ -97,7 +105,7 @@ class Batches:
                 size = 0
                 while queue and len(batch) < _MAX_OPERATIONS and size < _MAX_BYTES:
                     batch.append(queue.popleft())
-                    size += len(batch[-1].data)
+                    size += len(batch[-1].data) + batch[-1].answer_size
                 if queue:
                     self._due.set()
                 if not admit:
@@ -110,60 +118,79 @@ class Batches:
         self._batch, self.in_flight = batch, True
         payload = self._packer.pack_array_header(len(batch)) + b"".join([operation.data for operation in batch])
         try:
-            results, timer = msgpack.unpackb(await self._deliver(payload, admit), raw=True)
-        except OutOfMemoryError:
-            full = LimitExceeded("Redis is full, and takes no new work: let accepted work drain, or raise maxmemory.")
-            results, timer = [full] * len(batch), False
+            results, timer, self._stored = await self._deliver(payload, admit)
+        except Exception as error:
+            results, timer = [self._refusal(error)] * len(batch), False
         self._batch, self.in_flight = [], False
         for operation, result in zip(batch, results, strict=True):
-            operation.settle(result)
+            try:
+                operation.settle(result)
+            except Exception:
+                logger.exception("A result from Redis could not be handled")
+                self._on_reconnect()  # which hands back any claim that got no turn
         if timer is not False:
             self._on_timer(timer / 1000)
 
-    async def _deliver(self, payload: bytes, admit: bool) -> bytes:
-        loop = asyncio.get_running_loop()
-        began, timeout, away = loop.time(), _ROUND_TRIP + len(payload) / 2**20, False
+    def _refusal(self, error: Exception) -> RetinueError:
+        if isinstance(error, OutOfMemoryError):
+            return LimitExceeded("Redis is full, and takes no new work: let accepted work drain, or raise maxmemory.")
+        if isinstance(error, ResponseError):
+            return ConfigurationError(
+                f"The namespace {self._endpoint.keys.namespace!r} is stored as {str(error).partition(' ')[2]}, and "
+                f"this release reads format {FORMAT} in {SHARDS}: upgrade Retinue, or use another namespace."
+            )
+        logger.error("A batch for Redis failed", exc_info=error)
+        self.reconnect()
+        return BrokerUnavailable(f"The answer of Redis at {self._endpoint} cannot be read ({error!r}). Try again.")
+
+    async def _deliver(self, payload: bytes, admit: bool) -> tuple[list[Any], Any, int]:
+        began, timeout = time.monotonic(), _ROUND_TRIP + len(payload) / 2**20
+        outage, sent, reconnected = None, False, False
         while True:
             try:
+                if self._connection is None or self._moved:
+                    self._moved, reconnected = False, True
+                    await self._disconnect()
+                    await self.connect()
+                # A resend may repeat work that was admitted, so a full Redis must not refuse it.
+                script, sent = self._scripts[admit and not sent], True
                 async with asyncio.timeout(timeout):
-                    if self._connection is None:
-                        await self.connect()
-                    # A resend may repeat work that was admitted, so a full Redis must not refuse it.
-                    reply = await self._evaluate(self._scripts[admit and not away], payload)
+                    reply = await self._evaluate(script, payload)
+                break
             except OUTAGES as error:
-                if isinstance(error, OutOfMemoryError) and admit and not away:
+                code = error.status_code if isinstance(error, ResponseError) else None
+                if code == "FORMAT" or (code == "OOM" and admit):
                     raise
                 await self._disconnect()
-                outage = loop.time() - began
-                cause = str(error) or "no answer in time"
-                if not away:
-                    logger.warning("Redis at %s is away (%s); reconnecting", self._endpoint, cause)
-                if outage > self._patience:
-                    problem = f"Redis at {self._endpoint} has been away for {outage:.0f} s ({cause}). Try again later."
-                    self._fail(BrokerUnavailable(problem), patient_too=False)
-                away = True
+                outage = outage or Outage(self._endpoint, "Trying again.", began, quiet=self.opening)
+                outage.note(error)
+                self.last_error = error
+                if remedy(error) or outage.length > self._patience:
+                    self._fail(BrokerUnavailable(explain(self._endpoint, error)), patient_too=False)
                 timeout = min(timeout * 2, 120) if isinstance(error, TimeoutError) else timeout
-                await asyncio.sleep(pause(outage))
-            else:
-                if away:
-                    logger.warning("Redis at %s is back", self._endpoint)
-                    self._on_reconnect()
-                return reply
+                await asyncio.sleep(outage.pause())
+        results, timer, stored, stored_before = msgpack.unpackb(reply, raw=True)
+        if reconnected:
+            if outage and not self.opening:
+                logger.warning("Redis at %s is back", self._endpoint)
+            self.rolled_back |= stored_before < self._stored
+            self._on_reconnect()
+        return results, timer, stored
 
     async def _evaluate(self, script: Script, payload: bytes) -> bytes:
+        connection, replicas = self._connection, self._endpoint.wait_replicas
+        assert connection is not None
         try:
-            return await self._command("EVALSHA", script.sha, *self._arguments, self._number, payload)
+            reply: bytes = await ask(connection, "EVALSHA", script.sha, *self._arguments, self._number, payload)
         except NoScriptError:
-            return await self._command("EVAL", script.source, *self._arguments, self._number, payload)
-
-    async def _command(self, *words: Any) -> bytes:
-        assert self._connection is not None
-        await self._connection.send_packed_command(b"".join(self._connection.pack_command(*words)), check_health=False)
-        reply: bytes = await self._connection.read_response()
+            reply = await ask(connection, "EVAL", script.source, *self._arguments, self._number, payload)
+        # WAIT covers only this connection's writes, so with replicas every batch writes, a resent one too.
+        if replicas and (count := await ask(connection, "WAIT", replicas, _WAIT_MS)) < replicas:
+            raise ResponseError(f"{count} of {replicas} replicas confirmed a write", status_code="NOREPLICAS")
         return reply
 
     def _fail(self, error: RetinueError, *, patient_too: bool) -> None:
-        for operation in self._batch:
+        for operation in self._batch:  # they stay in it, as it may have arrived
             if patient_too or not operation.patient:
                 operation.settle(error)
         for queue in self._queues.values():

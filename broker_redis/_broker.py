@@ -1,17 +1,21 @@
 """The `Broker` protocol, as operations of the batch script."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
 
 import msgpack
 
+from runtime_core import BrokerUnavailable
 from runtime_core._broker import Backlog, Lease, Listener, ProcessInfo, Rest, StoredDocument
 from runtime_core._writes import Guard, Write
 
 from ._endpoint import Endpoint
-from ._keys import Keys
+from ._health import examine
 from ._session import Session, fields
+
+logger = logging.getLogger("retinue.redis")
 
 _WATCH = 30.0  # half the time for which Redis remembers a watcher
 
@@ -30,17 +34,18 @@ async def _change(changed: asyncio.Future[None]) -> None:
 class RedisBroker:
     _session: Session
 
-    def __init__(self, endpoint: Endpoint, keys: Keys, *, lease: float, patience: float, backlog: int) -> None:
+    def __init__(self, endpoint: Endpoint, *, lease: float, patience: float, backlog: int) -> None:
         self.process_id = ""
         self.endpoint = endpoint
-        self.keys = keys
+        self.keys = endpoint.keys
+        self._examined = False
         self._lease = lease
         self._patience = patience
         self._backlog = backlog
 
     async def open(self, listener: Listener) -> None:
         self._session = Session(
-            self.endpoint, self.keys, listener, lease=self._lease, patience=self._patience, backlog=self._backlog
+            self.endpoint, listener, lease=self._lease, patience=self._patience, backlog=self._backlog
         )
         self.process_id = self._session.process
         await self._session.open()
@@ -50,6 +55,15 @@ class RedisBroker:
 
     async def host(self, types: Sequence[str]) -> None:
         await self._session.host(types)
+        if not self._examined:
+            self._examined = True
+            with suppress(BrokerUnavailable):
+                await self._warn_of_data_loss()
+
+    async def _warn_of_data_loss(self) -> None:
+        for finding in await examine(self.endpoint):
+            if finding.status != "ok" and finding.check in ("persistence", "eviction", "replicas"):
+                logger.warning("Redis at %s can lose data. %s %s", self.endpoint, finding.detail, finding.advice)
 
     def poll(self) -> None:
         self._session.poll()

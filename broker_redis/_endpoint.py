@@ -1,45 +1,143 @@
-"""Where Redis is, and how to open a connection to it."""
+"""Finding the server that holds a namespace now: the one named, a Sentinel's primary, or a Cluster's node."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
-from urllib.parse import urlsplit
 
-from redis.asyncio.connection import AbstractConnection, Connection, parse_url
+from redis.asyncio.connection import AbstractConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.crc import key_slot
+from redis.exceptions import ClusterDownError, RedisError, ResponseError
+from redis.exceptions import ConnectionError as NoConnection
 
-from runtime_core import ConfigurationError
+from ._keys import Keys
+from ._trouble import OUTAGES, Unusable
+from ._url import Node, read_url
 
-_CONNECT_TIMEOUT = 3.0
+_HANDSHAKE = 5.0
+
+# The client must neither resend a write nor time out a read by itself.
+_FIXED = {
+    "retry": Retry(NoBackoff(), 0),
+    "socket_timeout": None,
+    "socket_connect_timeout": 3.0,
+    "health_check_interval": 0,
+    "protocol": 2,
+    "decode_responses": False,
+}
+
+
+async def ask(connection: AbstractConnection, *words: Any) -> Any:
+    await connection.send_packed_command(b"".join(connection.pack_command(*words)), check_health=False)
+    return await connection.read_response()
 
 
 class Endpoint:
     """`str()` gives the address without its credentials."""
 
-    def __init__(self, url: str) -> None:
-        try:
-            options: dict[str, Any] = dict(parse_url(url))
-            parts = urlsplit(url)
-        except ValueError:
-            # The cause is left out because it may quote the password.
-            raise ConfigurationError(
-                "The Redis URL cannot be read: write it as redis://[user:password@]host:port, "
-                "rediss://... or unix:///path, with special characters percent-encoded."
-            ) from None
-        self._address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-        self._class: type[AbstractConnection] = options.pop("connection_class", Connection)
-        # The client must neither resend a write nor time out a read by itself.
-        self._options: dict[str, Any] = options | {
-            "retry": Retry(NoBackoff(), 0),
-            "socket_timeout": None,
-            "socket_connect_timeout": _CONNECT_TIMEOUT,
-            "protocol": 2,
-            "decode_responses": False,
-        }
+    def __init__(self, url: str, namespace: str) -> None:
+        self._url = read_url(url)
+        self.keys = Keys(namespace, self._url.options.get("db", 0))
+        self.wait_replicas = self._url.wait_replicas
+        self.has_sentinels = bool(self._url.service)
+        self._nodes = list(self._url.nodes)  # to ask, the best first
 
     def __str__(self) -> str:
-        return self._address
+        return self._url.shown
 
     async def connect(self) -> AbstractConnection:
-        connection = self._class(**self._options)
-        await connection.connect()  # type: ignore[no-untyped-call]
-        return connection
+        """Looks for the server anew each time, so that to reconnect is to follow a failover or a moved slot."""
+        if not self._nodes:
+            return await self._enter(None)
+        failures: list[Exception] = []
+        for node in list(self._nodes):
+            try:
+                return await self._enter(await self._primary(node) if self.has_sentinels else node)
+            except OUTAGES as error:
+                failures.append(error)
+                self._nodes.sort(key=node.__eq__)
+        # What a server said explains more than another's silence.
+        raise min(failures, key=lambda error: type(error) is NoConnection)
+
+    async def until_failover(self) -> None:
+        """Returns when a Sentinel names a new primary. The old one would take writes for some seconds more."""
+        async with self._opened(self._nodes[0], self._url.sentinel_options) as sentinel:
+            await ask(sentinel, "SUBSCRIBE", "+switch-master")
+        try:
+            while (await sentinel.read_response())[2].split()[0].decode() != self._url.service:
+                pass
+        finally:
+            await sentinel.disconnect(nowait=True)
+
+    async def _primary(self, node: Node) -> Node:
+        async with self._opened(node, self._url.sentinel_options) as sentinel:
+            try:
+                found = await ask(sentinel, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._url.service)
+            except ResponseError as error:
+                raise Unusable(str(error), "the URL must list Sentinels, and their user may need more rights") from None
+            await sentinel.disconnect(nowait=True)
+        if not found:
+            raise Unusable(f"no Sentinel knows {self._url.service!r}", "correct the primary's name in the URL")
+        return found[0].decode(), int(found[1])
+
+    async def _enter(self, node: Node | None, *, follow: bool = True) -> AbstractConnection:
+        async with self._opened(node, self._url.options) as connection:
+            server = await _greet(connection)
+            if self.has_sentinels and server[b"role"] != b"master":
+                raise RedisError("the Sentinels name a server that is not a primary now")
+            if not (node and follow and server[b"mode"] == b"cluster"):
+                return connection
+            owner = self._owner(await ask(connection, "CLUSTER", "SLOTS"), node)
+            if owner == node:
+                return connection
+            await connection.disconnect(nowait=True)
+        return await self._enter(owner, follow=False)
+
+    def _owner(self, ranges: list[list[Any]], asked: Node) -> Node:
+        """Also remembers the Cluster's other nodes, since the URL's may be the next to fail."""
+        slot, owner, known = key_slot(self.keys.prefix.encode()), None, [asked, *self._url.nodes]
+        for first, last, *servers in ranges:
+            nodes = [(host.decode() if host else asked[0], port) for host, port, *_ in servers]
+            known += nodes
+            if first <= slot <= last:
+                owner = nodes[0]
+        if owner is None:
+            raise ClusterDownError(f"no node of the Cluster serves slot {slot}")  # type: ignore[no-untyped-call]
+        self._nodes = list(dict.fromkeys([owner, *known]))
+        return owner
+
+    @asynccontextmanager
+    async def _opened(self, node: Node | None, options: dict[str, Any]) -> AsyncIterator[AbstractConnection]:
+        """A connection that stays open unless the block fails, or takes too long."""
+        address = {"host": node[0], "port": node[1]} if node else {}
+        try:
+            connection = self._url.connection_class(**options | _FIXED | address)
+        except RedisError as error:
+            raise Unusable(str(error), "correct the URL's options") from None
+        try:
+            async with asyncio.timeout(_HANDSHAKE):
+                await connection.connect()  # type: ignore[no-untyped-call]
+                yield connection
+        except BaseException as error:
+            await connection.disconnect(nowait=True)
+            if isinstance(error, TimeoutError):
+                raise NoConnection("no answer in time") from None
+            raise
+
+
+async def _greet(connection: AbstractConnection) -> dict[bytes, Any]:
+    upgrade = "Retinue needs Redis 7.0 or later"
+    try:
+        hello = await ask(connection, "HELLO", 2)
+    except ResponseError as error:
+        if "unknown command" in str(error):
+            raise Unusable("it does not know HELLO", upgrade) from None
+        raise
+    server = dict(zip(hello[::2], hello[1::2], strict=True))
+    if server[b"mode"] == b"sentinel":
+        raise Unusable("it is a Sentinel", "write the URL as redis+sentinel://host:port/name")
+    if int(server[b"version"].partition(b".")[0]) < 7:
+        raise Unusable(f"its version is {server[b'version'].decode()}", upgrade)
+    return server

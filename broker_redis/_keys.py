@@ -39,13 +39,16 @@ KEYS = {
 
 
 class Keys:
-    def __init__(self, namespace: str) -> None:
+    def __init__(self, namespace: str, database: int = 0) -> None:
         if not re.fullmatch(r"[\w.-]{1,100}", namespace):
             raise ConfigurationError(
                 f"The namespace {namespace!r} cannot be used: take up to 100 letters, digits, '_', '.' and '-'."
             )
         self.namespace = namespace
         self.prefix = f"{namespace}:{{{namespace}.0}}:"
+        self._database = database
 
     def __getitem__(self, name: str) -> str:
-        return self.prefix + KEYS[name]
+        # A server's databases share its channels.
+        suffix = f":{self._database}" if name == "EVERYONE" and self._database else ""
+        return self.prefix + KEYS[name] + suffix

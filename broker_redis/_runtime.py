@@ -6,7 +6,6 @@ from runtime_core import ConfigurationError, InterventionHandler, Limits, Runtim
 
 from ._broker import RedisBroker
 from ._endpoint import Endpoint
-from ._keys import Keys
 
 _SHORTEST_LEASE = 1.0
 _KEPT_INSTANCES = 10_000
@@ -16,6 +15,7 @@ class RedisRuntime(Runtime):
     """Hosts the actor types that are registered on it, and reaches all others in its namespace.
 
     Args:
+        url: `redis://`, `rediss://`, `unix://` or `redis+sentinel://`. Any node's URL stands for its Cluster.
         concurrency: The turns that this process takes at once.
         lease: How long this process may be frozen or cut off before its turns go to others.
         outage_timeout: How long a client's request waits for a Redis that is away. Turns wait without end.
@@ -38,7 +38,7 @@ class RedisRuntime(Runtime):
             raise ConfigurationError(f"A lease lasts from {_SHORTEST_LEASE:g} s to a day, not {lease:g} s.")
         limits = limits or Limits()
         super().__init__(
-            RedisBroker(Endpoint(url), Keys(namespace), lease=lease, patience=outage_timeout, backlog=limits.backlog),
+            RedisBroker(Endpoint(url, namespace), lease=lease, patience=outage_timeout, backlog=limits.backlog),
             concurrency=concurrency,
             instances=_KEPT_INSTANCES,
             limits=limits,

@@ -20,10 +20,11 @@ def _body() -> str:
 class Script:
     """A full Redis still runs the `draining` variant, so that accepted work can finish."""
 
-    def __init__(self, keys: Keys, *, draining: bool) -> None:
+    def __init__(self, keys: Keys, *, draining: bool, replicated: bool = False) -> None:
         constants = {name: f"'{keys[name]}'" for name in KEYS}
         constants |= {"FORMAT": f"'{FORMAT}'", "SHARDS": f"'{SHARDS}'"}
         constants |= {"DEDUPLICATION_MS": str(DEDUPLICATION_MS), "TOMBSTONE_MS": str(TOMBSTONE_MS)}
+        constants["REPLICATED"] = str(replicated).lower()
         header = "#!lua flags=allow-oom" if draining else "#!lua"
         declarations = f"local {', '.join(constants)} = {', '.join(constants.values())}"
         self.source = f"{header}\n{declarations}\n{_body()}"

@@ -2,52 +2,49 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgpack
-from redis.exceptions import AuthenticationError, NoPermissionError, ResponseError
 
-from runtime_core import BrokerUnavailable, ConfigurationError, RetinueError
+from runtime_core import BrokerUnavailable, RetinueError
 from runtime_core._broker import Claim, Lease, Listener
-from runtime_core._envelope import FORMAT, new_id
+from runtime_core._envelope import new_id
 from runtime_core._errors import LeaseLost, WorkCancelled
 from runtime_core._refusals import backlog_full, scope_deleted
 from runtime_core._writes import milliseconds
 
-from ._batches import OUTAGES, Batches, Operation
+from ._batches import Batches, Operation
 from ._endpoint import Endpoint
-from ._keys import SHARDS, Keys
+from ._permissions import needed_commands
 from ._signals import Signals
+from ._trouble import OUTAGES, Unusable, explain
 
 logger = logging.getLogger("retinue.redis")
 
 HEARTBEAT = 0.25
-_FIRST_BEAT = 10.0
+_FIRST_BEAT = 15.0
 _LEAVE = 2.0
+_RESTART = 1.0
 
 
 class Session:
-    def __init__(
-        self, endpoint: Endpoint, keys: Keys, listener: Listener, *, lease: float, patience: float, backlog: int
-    ) -> None:
+    def __init__(self, endpoint: Endpoint, listener: Listener, *, lease: float, patience: float, backlog: int) -> None:
         self.process = new_id()
         self._endpoint = endpoint
-        self._keys = keys
         self._listener = listener
         self._lease = lease
         self._backlog = backlog
         self._batches = Batches(
             endpoint,
-            keys,
             self.process,
             patience,
             closing=self._closing,
             on_timer=self._beat_within,
             on_reconnect=self._on_reconnect,
         )
-        self._signals = Signals(endpoint, keys, self.process, self._receive, self._catch_up)
+        self._signals = Signals(endpoint, self.process, self._on_message, self._catch_up)
         self._tasks: list[asyncio.Task[None]] = []
         self._types: list[str] = []
         self._hot: set[str] = set()
@@ -56,31 +53,56 @@ class Session:
         self._overtaking: list[list[Any]] = []
         self._watchers: dict[bytes, set[asyncio.Future[None]]] = {}
         self._seen_reply = b""
+        self._fetching = 0
         self._epoch = b""
+        self._complaint = ""
         self._next_beat: asyncio.Timeout | None = None
         self._beat_by = 0.0
 
     async def open(self) -> None:
         try:
-            async with asyncio.timeout(_FIRST_BEAT):
-                await self._signals.connect()
-                await self._batches.connect()
-                self._tasks.append(asyncio.create_task(self._batches.run()))
-                await self._beat()
+            await self._signals.connect()
+            await self._batches.connect()
+            self._start(self._batches.run)
+            try:
+                async with asyncio.timeout(_FIRST_BEAT):
+                    denied = await self.request("denied", needed_commands(self._endpoint.keys))
+                    if denied:
+                        raise Unusable(f"the user may not run {b', '.join(denied).decode()}", "add them to its ACL")
+                    await self._beat()
+            except TimeoutError:
+                raise self._batches.last_error from None
         except BaseException as error:
             await self._stop()
             if isinstance(error, OUTAGES) and not isinstance(error, RetinueError):
-                raise BrokerUnavailable(self._explain(error)) from error
+                raise BrokerUnavailable(explain(self._endpoint, error)) from error
             raise
-        self._tasks += [asyncio.create_task(self._signals.run()), asyncio.create_task(self._keep_beating())]
+        self._batches.opening = False
+        self._start(self._signals.run)
+        self._start(self._keep_beating)
+        if self._endpoint.has_sentinels:
+            self._start(self._follow_failovers)
 
-    def _explain(self, error: Exception) -> str:
-        advice = "start Redis or correct the URL; `retinue dev` brings its own"
-        if isinstance(error, AuthenticationError | NoPermissionError):
-            advice = "check the user and password in the URL, and the user's ACL"
-        elif isinstance(error, ResponseError):
-            advice = "Retinue needs Redis 7.0 or later"
-        return f"Cannot use Redis at {self._endpoint} ({str(error).rstrip('.') or 'no answer in time'}): {advice}."
+    def _start(self, loop: Callable[[], Awaitable[None]]) -> None:
+        async def supervised() -> None:
+            while True:
+                try:
+                    await loop()
+                except Exception:  # without it, this process would look healthy and do nothing
+                    logger.exception("The task %s failed, and starts again", loop.__qualname__)
+                await asyncio.sleep(_RESTART)
+                self._unreconciled = True
+                self._batches.nudge()
+
+        self._tasks.append(asyncio.create_task(supervised()))
+
+    async def _follow_failovers(self) -> None:
+        while True:
+            try:
+                await self._endpoint.until_failover()
+                self._batches.reconnect()
+            except OUTAGES:
+                await asyncio.sleep(_RESTART)
 
     async def close(self) -> None:
         types, self._types = self._types, []
@@ -137,11 +159,6 @@ class Session:
                 return backlog_full(detail, self._backlog)
             case b"deleted":
                 return scope_deleted(detail)
-            case b"format":
-                return ConfigurationError(
-                    f"The namespace {self._keys.namespace!r} is stored as {detail}, and this release reads format "
-                    f"{FORMAT} in {SHARDS}: upgrade Retinue, or use another namespace."
-                )
         return BrokerUnavailable(f"Redis at {self._endpoint} refused an operation: {detail}.")
 
     @contextmanager
@@ -188,7 +205,7 @@ class Session:
         overtaking, self._overtaking = self._overtaking, []
         if type(result) is not list:
             if type(result) is dict:
-                logger.error("Redis refused a claim: %s", result[b"detail"].decode(errors="replace"))
+                self._complain(f"Redis refused a claim: {result[b'detail'].decode(errors='replace')}")
             return
         for actor, token, mail_id, marks, envelope, state, tries, journal, cancelled in result[0]:
             lease = Lease(actor.decode(), token.decode(), mail_id.decode(), [mark.decode() for mark in marks])
@@ -199,6 +216,35 @@ class Session:
         self._hot.update(name.decode() for name in result[1])
         if self._listener.free_slots():
             self.poll()
+
+    def _complain(self, problem: str) -> None:
+        if problem != self._complaint:  # it comes again with every heartbeat
+            self._complaint = problem
+            logger.error("%s", problem)
+
+    def _on_message(self, reply_id: bytes, signals: list[list[Any]] | int) -> None:
+        """In place of large replies comes their size. With replicas, a reply counts once a batch has read it."""
+        if isinstance(signals, int):
+            self._fetch(reply_id, signals)
+        elif reply_id and self._endpoint.wait_replicas:
+            self._fetch(reply_id, 0)
+        else:
+            self._receive(reply_id, signals)
+
+    def _fetch(self, reply_id: bytes, size: int) -> None:
+        def settle(entries: Any) -> None:
+            if type(entries) is not list:
+                return self._signals.restart()  # the stream stays untrimmed until `_catch_up` has read it
+            self._fetching -= 1
+            self._receive_stored(entries)
+
+        self._fetching += 1
+        data = self._batches.pack("replies", reply_id, reply_id)
+        self._batches.submit(Operation(data, settle, answer_size=size))
+
+    def _receive_stored(self, entries: list[list[Any]]) -> None:
+        for id, (_, packed) in entries:
+            self._receive(id, msgpack.unpackb(packed, raw=True))
 
     def _receive(self, reply_id: bytes, signals: list[list[Any]]) -> None:
         self._seen_reply = reply_id or self._seen_reply
@@ -224,20 +270,24 @@ class Session:
 
     async def _catch_up(self) -> None:
         after = b"-"
-        while entries := await self.request("replies", after, patient=True):
-            for id, (_, packed) in entries:
-                self._receive(id, msgpack.unpackb(packed, raw=True))
-                after = b"(" + id
+        while entries := await self.request("replies", after, "+", patient=True):
+            self._receive_stored(entries)
+            after = b"(" + entries[-1][0]
+        self._fetching = 0
         self._unreconciled = True
         self._wake_watchers()
         self._beat_within(0)
 
     async def _beat(self) -> None:
-        listener, seen, self._seen_reply = self._listener, self._seen_reply, b""
+        listener, seen = self._listener, b""
+        if not self._fetching:  # else an earlier reply is still to be read
+            seen, self._seen_reply = self._seen_reply, b""
         host = self._types and (listener.name, self._types, milliseconds(self._lease), listener.slots, listener.busy())
         epoch, joined = await self.request("beat", host or False, seen, new_id(), patient=True)
-        if self._epoch and epoch != self._epoch:
-            logger.error("Redis at %s came back without its data", self._endpoint)
+        emptied = self._epoch and epoch != self._epoch
+        if emptied or self._batches.rolled_back:
+            self._batches.rolled_back = False
+            logger.error("Redis at %s came back without its %s", self._endpoint, "data" if emptied else "last writes")
             listener.on_data_lost()
             self._wake_watchers()
         self._epoch = epoch
@@ -260,7 +310,7 @@ class Session:
             try:
                 await self._beat()
             except RetinueError as error:
-                logger.error("%s", error)
+                self._complain(str(error))
             await self._signals.check()
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(self._beat_by) as self._next_beat:

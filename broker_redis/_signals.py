@@ -1,6 +1,7 @@
 """The connection on which Redis tells a process what concerns it."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -8,9 +9,10 @@ from typing import Any
 import msgpack
 from redis.asyncio.connection import AbstractConnection
 
-from ._batches import OUTAGES, pause
+from runtime_core import RetinueError
+
 from ._endpoint import Endpoint
-from ._keys import Keys
+from ._trouble import OUTAGES, Outage, remedy
 
 _PING_AFTER = 2.0
 _DEAD_AFTER = 6.0
@@ -22,23 +24,24 @@ class Signals:
     def __init__(
         self,
         endpoint: Endpoint,
-        keys: Keys,
         process: str,
-        receive: Callable[[bytes, list[list[Any]]], None],
+        receive: Callable[[bytes, Any], None],
         catch_up: Callable[[], Awaitable[None]],
     ) -> None:
         self._endpoint = endpoint
-        self._channels = keys["SIGNALS"] + process, keys["EVERYONE"]
+        self._channels = endpoint.keys["SIGNALS"] + process, endpoint.keys["EVERYONE"]
         self._receive = receive
         self._catch_up = catch_up
         self._connection: AbstractConnection | None = None
         self._deadline: asyncio.Timeout | None = None
         self._heard = 0.0
         self._pinged = 0.0
+        self._outdated = False
 
     async def connect(self) -> None:
+        self._outdated = False
+        self._connection = connection = await self._endpoint.connect()
         async with asyncio.timeout(_DEAD_AFTER):
-            self._connection = connection = await self._endpoint.connect()
             await connection.send_command("SSUBSCRIBE", *self._channels)
             for _ in self._channels:
                 await connection.read_response()
@@ -50,6 +53,7 @@ class Signals:
             await connection.disconnect(nowait=True)
 
     def restart(self) -> None:
+        self._outdated = True
         if self._deadline and not self._deadline.expired():
             self._deadline.reschedule(0)
 
@@ -67,24 +71,37 @@ class Signals:
                 await self._connection.send_command("PING", check_health=False)
 
     async def run(self) -> None:
-        loop = asyncio.get_running_loop()
-        while True:
-            try:
+        try:
+            while True:
                 if self._connection is None:
-                    await self.connect()
-                    await self._catch_up()
-                await self._listen()
-            except OUTAGES:
-                pass
+                    await self._reconnect()
+                with suppress(*OUTAGES):
+                    await self._listen()
+                await self.close()
+        finally:
             await self.close()
-            await asyncio.sleep(pause(loop.time() - self._heard - _PING_AFTER))
+
+    async def _reconnect(self) -> None:
+        outage = Outage(self._endpoint, "Replies are polled for until it can be subscribed to.", time.monotonic())
+        while self._connection is None:
+            await asyncio.sleep(outage.pause())
+            try:
+                await self.connect()
+            except OUTAGES as error:
+                await self.close()
+                if remedy(error) or outage.length > _DEAD_AFTER:  # the batches report a common outage
+                    outage.note(error)
+            try:
+                await self._catch_up()
+            except RetinueError:
+                await self.close()
 
     async def _listen(self) -> None:
         loop, connection = asyncio.get_running_loop(), self._connection
         assert connection is not None
         try:
             async with asyncio.timeout(None) as self._deadline:
-                while True:
+                while not self._outdated:
                     kind, *rest = await connection.read_response()
                     self._heard = loop.time()
                     if kind == b"smessage":

@@ -2,6 +2,12 @@
 
 local KEEP_BATCH_MS = 7 * 24 * 3600 * 1000
 local KEEP_REPLIES_MS = 3600 * 1000
+local LARGEST_SIGNAL = 256 * 1024 -- Redis closes a subscriber that has a few MiB waiting for it
+
+local meta = call('HMGET', META, 'format', 'shards', 'pulse')
+if meta[1] and (meta[1] ~= FORMAT or meta[2] ~= SHARDS) then
+  return redis.error_reply('FORMAT format ' .. meta[1] .. ' in ' .. tostring(meta[2]) .. ' shard(s)')
+end
 
 local number, last = tonumber(ARGV[2]), tonumber(call('HGET', BATCH .. process, 'number')) or 0
 if number < last then
@@ -9,14 +15,17 @@ if number < last then
 end
 -- A batch that comes again, because its reply was lost, gets its stored results.
 local repeated = number == last and cmsgpack.unpack(call('HGET', BATCH .. process, 'results'))
-local results, to_store, wrote = {}, {}, false
+local results, to_store, wrote = {}, {}, REPLICATED
 
-keep_pulse()
+keep_pulse(tonumber(meta[3]))
+if repeated then -- it holds up the process's heartbeats, so it counts as one
+  call('ZADD', BEATS, 'XX', int(now), process)
+end
 
 for i, operation in ipairs(cmsgpack.unpack(ARGV[3])) do
   local name = operation[1]
   if repeated and operations[name] then
-    results[i] = repeated[i]
+    results[i], to_store[i] = repeated[i], repeated[i]
   else
     local ran, result = pcall(operations[name] or queries[name], unpack(operation, 2))
     if not ran then
@@ -50,13 +59,15 @@ for target in pairs(changed) do
 end
 
 for target, items in pairs(signals) do
-  local id = ''
-  if items.stored then -- a signal is lost with its connection, and a reply must not be
-    items.stored = nil
-    id = call('XADD', REPLIES .. target, '*', 'signals', cmsgpack.pack(items))
+  local id, stored = '', items.stored
+  items.stored = nil
+  local packed = cmsgpack.pack(items)
+  if stored then -- a signal is lost with its connection, and a reply must not be
+    id = call('XADD', REPLIES .. target, '*', 'signals', packed)
     call('PEXPIRE', REPLIES .. target, KEEP_REPLIES_MS)
+    packed = #packed > LARGEST_SIGNAL and cmsgpack.pack(#packed) or packed
   end
-  call('SPUBLISH', SIGNALS .. target, cmsgpack.pack({ id, items }))
+  call('SPUBLISH', SIGNALS .. target, '\146' .. cmsgpack.pack(id) .. packed) -- an array of the two
 end
 
-return cmsgpack.pack({ results, next_timer })
+return cmsgpack.pack({ results, next_timer, wrote and number or last, last })

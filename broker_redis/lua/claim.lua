@@ -31,10 +31,19 @@ local function grant(type, entry, nonce)
   return claim
 end
 
+-- An actor whose keys something else has taken waits, visibly, until they are put right.
+local function set_aside(type, actor, problem)
+  local key = SCOPE .. select(2, split(actor))
+  count_tries(key, actor)
+  call('HSET', key, QUEUE .. actor, '-')
+  call('HSET', RESTING .. type, actor, 'bIts keys cannot be read: ' .. tostring(problem.err or problem))
+  set_timer('w' .. actor, 1000)
+end
+
 -- `hot` types may have work; the `others` are read only if this batch gave them some.
 -- Returns the claims, and the types that may have more.
 function operations.claim(slots, hot, others, nonce)
-  local claims, more = {}, {}
+  local claims, more, size = {}, {}, 0
   if not call('ZSCORE', BEATS, process) then
     return { claims, more } -- nobody would reclaim its leases; its next heartbeat joins again
   end
@@ -44,17 +53,26 @@ function operations.claim(slots, hot, others, nonce)
     end
   end
   for _, type in ipairs(hot) do
-    local wanted = math.min(slots - #claims, 256)
+    local wanted = size < LARGEST_ANSWER and math.min(slots - #claims, 256) or 0
     local entries = wanted > 0 and read_ready(type, wanted) or {}
     for _, entry in ipairs(entries) do
-      local granted, claim = pcall(grant, type, entry, nonce)
+      local granted, claim = true, nil
+      if size < LARGEST_ANSWER then
+        granted, claim = pcall(grant, type, entry, nonce)
+      else
+        enqueue(type, entry[2][2])
+      end
       if granted and claim then
         claims[#claims + 1] = claim
+        size = size + #claim[5] + #(claim[6] or '')
       else
         retire(type, entry[1])
+        if not granted then
+          pcall(set_aside, type, entry[2][2], claim)
+        end
       end
     end
-    readied[type] = #entries == wanted -- if so, another process is woken for the rest
+    readied[type] = #entries == wanted or size >= LARGEST_ANSWER -- if so, another process is woken for the rest
     if readied[type] then
       more[#more + 1] = type
     else

@@ -5,8 +5,7 @@ local GAP_MS = 500 -- two heartbeats with no batch from anyone: Redis may have b
 local SILENT_MS = 1000 -- with its channel closed too, a process is dead
 local LONGEST_CALM_MS = 10000
 
-local function keep_pulse()
-  local last = tonumber(call('HGET', META, 'pulse'))
+local function keep_pulse(last)
   if not last or now - last < 50 then
     return
   end
@@ -86,12 +85,10 @@ end
 
 -- Returns the namespace's epoch, and whether the process had to join (again).
 function queries.beat(host, seen_reply, new_epoch)
-  local meta = call('HMGET', META, 'format', 'shards', 'epoch')
-  if not meta[1] then
-    meta = { FORMAT, SHARDS, new_epoch }
-    call('HSET', META, 'format', FORMAT, 'shards', SHARDS, 'epoch', new_epoch, 'pulse', int(now))
-  elseif meta[1] ~= FORMAT or meta[2] ~= SHARDS then
-    return refusal('format', 'format ' .. meta[1] .. ' in ' .. tostring(meta[2]) .. ' shard(s)')
+  local epoch = call('HGET', META, 'epoch')
+  if not epoch then
+    epoch = new_epoch
+    call('HSET', META, 'format', FORMAT, 'shards', SHARDS, 'epoch', epoch, 'pulse', int(now))
   end
   if seen_reply ~= '' then
     call('XTRIM', REPLIES .. process, 'MINID', seen_reply)
@@ -105,11 +102,12 @@ function queries.beat(host, seen_reply, new_epoch)
   end
   fire_timers()
   call('ZREMRANGEBYSCORE', DELETED, '-inf', int(now))
-  return { meta[3], joined }
+  return { epoch, joined }
 end
 
 -- After a reconnection: hands back what the process does not know it holds, and tells it what it missed.
-function queries.reconcile(types, leases)
+-- Run twice, it would hand back the claims of its own batch. Its stored number also shuts out stray earlier batches.
+function operations.reconcile(types, leases)
   local kept, missed = {}, {}
   for _, lease in ipairs(leases) do
     kept[lease[2]] = true
@@ -129,6 +127,16 @@ function queries.leave(types)
   call('DEL', REPLIES .. process)
   call('PEXPIRE', BATCH .. process, 60000) -- still refuses a stray copy of an earlier batch
   return true
+end
+
+function queries.denied(commands)
+  local denied = {}
+  for _, command in ipairs(commands) do
+    if not redis.acl_check_cmd(unpack(command)) then
+      denied[#denied + 1] = command[1]
+    end
+  end
+  return denied
 end
 
 function queries.processes()

@@ -53,8 +53,8 @@ local function hand_back(holder, types, crashed, kept)
         local entry = call('XRANGE', READY .. type, item[1], item[1])[1]
         local actor = entry and entry[2][2] or '/'
         local key = SCOPE .. select(2, split(actor))
-        local token = call('HGET', key, QUEUE .. actor)
-        local token_holder, token_entry = holder_of(token)
+        local readable, token = pcall(call, 'HGET', key, QUEUE .. actor) -- one spoilt key must not stop the rest
+        local token_holder, token_entry = holder_of(readable and token)
         if token_holder ~= holder or token_entry ~= item[1] then
           retire(type, item[1])
         elseif not kept[token] then

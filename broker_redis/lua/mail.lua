@@ -99,6 +99,14 @@ function queries.subscriptions()
   return call('SMEMBERS', SUBSCRIPTIONS)
 end
 
-function queries.replies(after)
-  return call('XRANGE', REPLIES .. process, after, '+', 'COUNT', 100)
+function queries.replies(from, to)
+  local entries, size = {}, 0
+  while #entries < 100 and size < LARGEST_ANSWER do
+    local entry = call('XRANGE', REPLIES .. process, from, to, 'COUNT', 1)[1]
+    if not entry then
+      break
+    end
+    entries[#entries + 1], size, from = entry, size + #entry[2][2], '(' .. entry[1]
+  end
+  return entries
 end

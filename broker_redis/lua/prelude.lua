@@ -7,6 +7,7 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local micros = clock[1] * 1000000 + clock[2]
 
 local GROUP = 'hosts'
+local LARGEST_ANSWER = 8 * 1024 * 1024 -- an operation adds no more to a result that has reached this size
 
 -- The first letter of a field in a scope's hash.
 local QUEUE = 'q' -- actor: present while it has mail; '' if ready, '-' if resting, else its lease token

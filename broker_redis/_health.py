@@ -1,0 +1,103 @@
+"""What a server's own report says about the safety of the data in it."""
+
+import asyncio
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from redis.exceptions import ResponseError
+
+from runtime_core import BrokerUnavailable
+
+from ._endpoint import Endpoint, ask
+from ._trouble import OUTAGES, explain
+
+_PATIENCE = 15.0
+_NEARLY_FULL = 0.8
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Literal["ok", "warning", "problem"]
+    detail: str
+    advice: str = ""
+
+
+async def examine(endpoint: Endpoint) -> list[Finding]:
+    """Raises `BrokerUnavailable` if there is no server to ask."""
+    try:
+        async with asyncio.timeout(_PATIENCE):
+            facts = await _facts(endpoint)
+    except OUTAGES as error:
+        raise BrokerUnavailable(explain(endpoint, error)) from error
+    if "redis_version" not in facts:
+        return [Finding("server", "warning", "This user may not run INFO.", "Add +info to its ACL.")]
+    name = f"Valkey {facts['valkey_version']}" if "valkey_version" in facts else f"Redis {facts['redis_version']}"
+    version = Finding("version", "ok", f"{name} at {endpoint}.")
+    return [version, _persistence(facts), _eviction(facts), _memory(facts), _replicas(facts, endpoint.wait_replicas)]
+
+
+async def _facts(endpoint: Endpoint) -> dict[str, str]:
+    connection = await endpoint.connect()
+    facts: dict[str, str] = {}
+    try:
+        with suppress(ResponseError):
+            lines = (await ask(connection, "INFO")).decode(errors="replace").splitlines()
+            facts |= dict(line.split(":", 1) for line in lines if ":" in line)
+        with suppress(ResponseError, IndexError):  # managed servers forbid CONFIG
+            facts["appendfsync"] = (await ask(connection, "CONFIG", "GET", "appendfsync"))[1].decode()
+    finally:
+        await connection.disconnect(nowait=True)
+    return facts
+
+
+def _persistence(facts: dict[str, str]) -> Finding:
+    if "err" in (facts.get("aof_last_write_status"), facts.get("rdb_last_bgsave_status")):
+        return Finding("persistence", "problem", "Redis failed to write to its disk.", "Free space, and see its log.")
+    if facts.get("aof_enabled") != "1":
+        detail = "AOF is off, so a restart of Redis loses all work since its last snapshot."
+        return Finding("persistence", "problem", detail, "Set `appendonly yes`.")
+    match facts.get("appendfsync"):
+        case "no":
+            detail = "AOF is never synced, so a power cut loses about 30 s of work."
+            return Finding("persistence", "warning", detail, "Set `appendfsync everysec`, or `always`.")
+        case "always":
+            return Finding("persistence", "ok", "AOF is on, and synced on every write.")
+        case "everysec":
+            return Finding("persistence", "ok", "AOF is on, and synced every second.")
+    return Finding("persistence", "ok", "AOF is on. This user may not read how often it is synced.")
+
+
+def _eviction(facts: dict[str, str]) -> Finding:
+    policy, advice = facts.get("maxmemory_policy", "unknown"), "Set `maxmemory-policy noeviction`."
+    if policy == "noeviction":
+        return Finding("eviction", "ok", "No key is ever evicted.")
+    if facts.get("maxmemory") == "0":
+        return Finding("eviction", "warning", f"The policy {policy} will delete work once maxmemory is set.", advice)
+    return Finding("eviction", "problem", f"The policy {policy} deletes work when memory is short.", advice)
+
+
+def _memory(facts: dict[str, str]) -> Finding:
+    used, limit = int(facts.get("used_memory", 0)), int(facts.get("maxmemory", 0))
+    if not limit:
+        detail = f"{used / 2**20:,.0f} MiB are used, with no limit, so a full machine would kill Redis."
+        return Finding("memory", "warning", detail, "Set `maxmemory`, and it refuses new work instead.")
+    detail = f"{used / 2**20:,.0f} of {limit / 2**20:,.0f} MiB are used"
+    advice = "Raise `maxmemory`, or shorten the apps' retention."
+    if used >= limit:
+        return Finding("memory", "problem", f"{detail}, so new work is refused.", advice)
+    if used >= _NEARLY_FULL * limit:
+        return Finding("memory", "warning", f"{detail}.", advice)
+    return Finding("memory", "ok", f"{detail}.")
+
+
+def _replicas(facts: dict[str, str], wanted: int) -> Finding:
+    connected = int(facts.get("connected_slaves", 0))
+    if facts.get("role") == "slave":
+        return Finding("replicas", "problem", "This server is a replica.", "Point the URL at the primary.")
+    if connected < wanted:
+        detail = f"Writes wait for {wanted} replica(s), and {connected} are connected."
+        return Finding("replicas", "problem", detail, "Bring the replicas back, or lower wait_replicas.")
+    if connected and not wanted:
+        detail = f"Writes do not wait for the {connected} replica(s), so a failover can lose the last ones."
+        return Finding("replicas", "warning", detail, "Add ?wait_replicas=1 to the URL.")
+    return Finding("replicas", "ok", f"Writes wait for {wanted} of {connected}." if wanted else "There are none.")

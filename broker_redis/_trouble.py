@@ -1,0 +1,81 @@
+"""Why Redis cannot be used, whether waiting will help, and telling the operator."""
+
+import logging
+import random
+import time
+
+from redis.exceptions import AuthenticationError, AuthenticationWrongNumberOfArgsError, RedisError, ResponseError
+
+logger = logging.getLogger("retinue.redis")
+
+OUTAGES = (RedisError, OSError, TimeoutError)
+
+_REMIND = 30.0
+_ACL = "check the user and password in the URL, and the user's ACL"
+_LASTING = {
+    "NOPERM": _ACL,
+    "WRONGTYPE": "something else wrote to this namespace's keys, so delete that key or use another namespace",
+    "ERR": "see Redis's own log",
+}
+_PASSING = {
+    "READONLY": "wait for the failover to end, or point the URL at the primary",
+    "MISCONF": "Redis cannot write to its disk, so free some space",
+    "NOREPLICAS": "bring the replicas back, or ask for fewer",
+    "LOADING": "wait until it has read its data",
+}
+
+
+class Unusable(RedisError):
+    """A refusal that only a person can end."""
+
+    def __init__(self, cause: str, advice: str) -> None:
+        super().__init__(cause)
+        self.advice = advice
+
+
+def remedy(error: Exception) -> str | None:
+    """What to change, if waiting will not help."""
+    if isinstance(error, Unusable):
+        return error.advice
+    if isinstance(error, AuthenticationError | AuthenticationWrongNumberOfArgsError):
+        return _ACL
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return "name its authority's certificate with ?ssl_ca_certs=PATH, and use a host name that it covers"
+    return _LASTING.get(_code(error))
+
+
+def explain(where: object, error: Exception) -> str:
+    otherwise = "try again later" if _code(error) else "start Redis or correct the URL; `retinue dev` brings its own"
+    advice = remedy(error) or _PASSING.get(_code(error), otherwise)
+    return f"Cannot use Redis at {where} ({str(error).rstrip('.') or 'no answer in time'}): {advice}."
+
+
+def _code(error: Exception) -> str:
+    return (error.status_code or "") if isinstance(error, ResponseError) else ""
+
+
+class Outage:
+    """One stretch of failures. It is logged when it begins, when it turns out to be lasting, and twice a minute."""
+
+    def __init__(self, where: object, consequence: str, began: float, *, quiet: bool = False) -> None:
+        self._where = where
+        self._consequence = consequence
+        self._began = began
+        self._quiet = quiet
+        self._logged = -_REMIND
+        self._lasting = False
+
+    @property
+    def length(self) -> float:
+        return time.monotonic() - self._began
+
+    def note(self, error: Exception) -> None:
+        lasting = remedy(error) is not None
+        if not self._quiet and (self.length - self._logged >= _REMIND or lasting > self._lasting):
+            level = logging.ERROR if lasting else logging.WARNING
+            logger.log(level, "%s %s", explain(self._where, error), self._consequence)
+            self._logged, self._lasting = self.length, lasting
+
+    def pause(self) -> float:
+        """Short at first: a process that is away for a second is taken for dead."""
+        return random.uniform(0.5, 1) * (0.1 if self.length < 3 else 0.5)
