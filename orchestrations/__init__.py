@@ -19,8 +19,12 @@ from ._models.protocol import Model, ModelRequest, ModelResponse, ToolSpec
 from ._patterns.actions import Ask, Finish, Speak, SpeakAll
 from ._patterns.base import Orchestration
 from ._patterns.concurrent import ConcurrentOrchestration
+from ._patterns.handoff import HandoffOrchestration
+from ._patterns.history import ChatHistory
+from ._patterns.routes import OrchestrationHandoffs
 from ._patterns.sequential import SequentialOrchestration
 from ._patterns.team import Team
+from ._patterns.transforms import structured_outputs_transform
 from ._requests import Answer, Deadline, Request
 from ._runs.app import App
 from ._runs.client import Client
@@ -36,6 +40,7 @@ __all__ = [
     "Ask",
     "Budget",
     "ChatAgent",
+    "ChatHistory",
     "ChatMessage",
     "Client",
     "ConcurrentOrchestration",
@@ -43,6 +48,7 @@ __all__ = [
     "Event",
     "Finish",
     "FunctionAgent",
+    "HandoffOrchestration",
     "InvalidAnswer",
     "InvalidOutput",
     "Model",
@@ -52,6 +58,7 @@ __all__ = [
     "NotFound",
     "OpenAIModel",
     "Orchestration",
+    "OrchestrationHandoffs",
     "OrchestrationResult",
     "Request",
     "RequestClosed",
@@ -68,5 +75,6 @@ __all__ = [
     "ToolContext",
     "ToolSpec",
     "Usage",
+    "structured_outputs_transform",
     "tool",
 ]

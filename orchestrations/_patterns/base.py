@@ -1,26 +1,32 @@
 """The base class of patterns."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, Unpack
 from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, JsonValue
+from typing_extensions import TypeVar
 
 from runtime_core import ConfigurationError, Runtime
 
 from .._agents.member import Member
 from .._budget import Budget
+from .._callables import call
 from .._messages import ChatMessage
 from .._requests import Answer, Deadline, Request
 from .actions import Action
 from .team import Team
+from .transforms import declared_types, read_output
 
 if TYPE_CHECKING:
     from .._runs.result import OrchestrationResult
 
-S = TypeVar("S", bound=BaseModel)
+TIn = TypeVar("TIn", default=Any)
+TOut = TypeVar("TOut", default=Any)
+Choice = TypeVar("Choice", bound=str)
 
 Decision: TypeAlias = Action | Awaitable[Action]
 
@@ -32,6 +38,10 @@ class Options(TypedDict, total=False):
     description: str
     review: Iterable[str | Member]
     """Members whose replies a person accepts, or has redone."""
+    output_from: Iterable[str | Member]
+    """Members whose replies, as a list, are the result instead of the pattern's own."""
+    deltas: bool
+    """Whether members' text is streamed as `delta` events. It is by default."""
     deadline: Deadline
     """For the team's own requests: input, review and plan."""
     budget: Budget
@@ -40,17 +50,18 @@ class Options(TypedDict, total=False):
     output_transform: Callable[[Any], Any]
     agent_response_callback: Callable[[ChatMessage], Any]
     streaming_agent_response_callback: Callable[[ChatMessage, bool], Any]
-    human_response_function: Callable[[Request], Any]
+    human_response_function: Callable[[Request], Any] | Callable[[], Any]
 
 
 def name_of(member: str | Member) -> str:
     return member if isinstance(member, str) else member.name
 
 
-class Orchestration(Member, ABC, Generic[S]):
+class Orchestration(Member, ABC, Generic[TIn, TOut]):
     """A team and its pattern. The `on_` methods may be async, change `state` in place, and say what is next.
 
     One object serves any number of runs, on any coordinator, so all that a run must remember is in `state`.
+    With pydantic models as `TIn` and `TOut`, `invoke` takes the one, and `get` returns the other.
     """
 
     def __init__(self, members: Iterable[Member], **options: Unpack[Options]) -> None:
@@ -60,39 +71,49 @@ class Orchestration(Member, ABC, Generic[S]):
         super().__init__(options.get("name") or default, options.get("description", ""))
         self.members = tuple(members)
         self._options = options
-        self._review = [name_of(member) for member in options.get("review", ())]
+        if person := options.get("human_response_function"):
+            options["human_response_function"] = _taking_request(person)
         self._local: WeakKeyDictionary[Runtime, Any] = WeakKeyDictionary()
         if not self.members:
             raise ConfigurationError(f"The team {self.name!r} has no members.")
         for member in self.members:
             if not isinstance(member, Member):
                 raise ConfigurationError(f"{member!r} cannot join {self.name!r}: members are agents or orchestrations.")
-        self._check_members(self._review, "review")
+        self._review = self._named(options.get("review", ()), "review")
+        self._output_from = self._named(options.get("output_from", ()), "output_from")
+        self._deltas = options.get("deltas", True)
         find_members([self], roots=False)
 
     @abstractmethod
-    def initial_state(self) -> S:
+    def initial_state(self) -> BaseModel:
         """A new run's state. Routes and limits that are copied into it stay as they were when the run began."""
 
     @abstractmethod
-    def on_start(self, state: S, team: Team) -> Decision:
+    def on_start(self, state: Any, team: Team) -> Decision:
         """The task has joined the history."""
 
-    def on_reply(self, state: S, reply: ChatMessage, team: Team) -> Decision:
+    def on_reply(self, state: Any, reply: ChatMessage, team: Team) -> Decision:
         """The member of a `Speak` has spoken, and its messages have joined the history."""
         raise NotImplementedError(f"{type(self).__name__} returned Speak, so it needs on_reply.")
 
-    def on_replies(self, state: S, replies: list[ChatMessage], team: Team) -> Decision:
+    def on_replies(self, state: Any, replies: list[ChatMessage], team: Team) -> Decision:
         """All members of a `SpeakAll` have spoken. The replies are in their order."""
         raise NotImplementedError(f"{type(self).__name__} returned SpeakAll, so it needs on_replies.")
 
-    def on_answer(self, state: S, answer: Answer, team: Team) -> Decision:
+    def on_answer(self, state: Any, answer: Answer, team: Team) -> Decision:
         """A person has answered an `Ask`."""
         raise NotImplementedError(f"{type(self).__name__} returned Ask, so it needs on_answer.")
 
     def edges(self) -> Sequence[tuple[str | None, str | None]]:
         """Who can follow whom, for drawing. None is the team itself."""
         return [edge for member in self.members for edge in ((None, member.name), (member.name, None))]
+
+    def to_mermaid(self) -> str:
+        """A Mermaid flowchart of the team, nested teams included."""
+        from .._runs.app import describe_member
+        from .drawing import draw
+
+        return draw(self.name, {name: describe_member(member) for name, member in find_members([self]).items()})
 
     async def invoke(
         self,
@@ -108,6 +129,11 @@ class Orchestration(Member, ABC, Generic[S]):
         """Start a run, and return at once. The callbacks among the options run while `get()` waits."""
         from .._runs.invoke import invoke
 
+        takes, gives = declared_types(self, Orchestration)
+        if takes and isinstance(task, Mapping):
+            task = takes.model_validate(task)
+        if gives:
+            self._options.setdefault("output_transform", partial(read_output, gives))
         return await invoke(
             self,
             task,
@@ -120,19 +146,51 @@ class Orchestration(Member, ABC, Generic[S]):
         )
 
     @cached_property
-    def _state_type(self) -> type[S]:
+    def _state_type(self) -> type[BaseModel]:
         return type(self.initial_state())
 
     def _parts(self) -> Sequence[Member]:
         return self.members
 
-    def _check_members(self, names: Iterable[str], option: str) -> None:
+    def _named(self, members: Iterable[str | Member], option: str) -> list[str]:
+        """The names of `members`, who must be in the team."""
         known = [member.name for member in self.members]
+        names = [name_of(each) for each in ([members] if isinstance(members, str | Member) else members)]
         for name in names:
             if name not in known:
                 raise ConfigurationError(
                     f"{option} names {name!r}, who is not in the team {self.name!r}: its members are {known}."
                 )
+        return names
+
+    def _distinct_names(self) -> list[str]:
+        names = [member.name for member in self.members]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ConfigurationError(f"{twice[0]!r} is in the team {self.name!r} twice.")
+        return names
+
+
+def _taking_request(person: Callable[..., Any]) -> Callable[[Request], Any]:
+    """Semantic Kernel's function takes no argument. It cannot see a request, so it answers only those for input."""
+    if inspect.signature(person).parameters:
+        return person
+
+    async def answer(request: Request) -> Any:
+        return await call(person) if request.kind == "input" else None
+
+    return answer
+
+
+def check_limit(option: str, value: int) -> int:
+    if not isinstance(value, int) or value < 1:
+        raise ConfigurationError(f"{option} is a whole number of 1 or more, not {value!r}.")
+    return value
+
+
+def check_choice(option: str, value: Choice, *choices: str) -> Choice:
+    if value not in choices:
+        raise ConfigurationError(f"{option} is one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
 
 
 MAX_DEPTH = 32

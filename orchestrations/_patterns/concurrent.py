@@ -5,13 +5,11 @@ from typing import Any, Unpack
 
 from pydantic import BaseModel
 
-from runtime_core import ConfigurationError
-
 from .._agents.member import Member
 from .._callables import call
 from .._messages import ChatMessage
 from .actions import Finish, Speak, SpeakAll
-from .base import Options, Orchestration
+from .base import Options, Orchestration, TIn, TOut
 from .team import Team
 
 
@@ -21,7 +19,7 @@ class Gathering(BaseModel):
     errors: dict[str, str] = {}
 
 
-class ConcurrentOrchestration(Orchestration[Gathering]):
+class ConcurrentOrchestration(Orchestration[TIn, TOut]):
     """The result is the replies in member order, or what `aggregator` makes of them.
 
     With `fail_fast=False`, a member that fails gives a reply with an `error`, and the others go on.
@@ -36,9 +34,7 @@ class ConcurrentOrchestration(Orchestration[Gathering]):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(members, **options)
-        names = [member.name for member in self.members]
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise ConfigurationError(f"{twice[0]!r} is in the team {self.name!r} twice.")
+        self._distinct_names()
         self._aggregator = aggregator
         self._fail_fast = fail_fast
 

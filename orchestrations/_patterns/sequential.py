@@ -12,7 +12,7 @@ from .._agents.member import Member
 from .._callables import call
 from .._messages import ChatMessage
 from .actions import Finish, Speak
-from .base import Options, Orchestration
+from .base import Options, Orchestration, TIn, TOut
 from .team import Team
 
 Filter = Callable[[Sequence[ChatMessage]], Iterable[ChatMessage] | Awaitable[Iterable[ChatMessage]]]
@@ -23,7 +23,7 @@ class Position(BaseModel):
     index: int = 0
 
 
-class SequentialOrchestration(Orchestration[Position]):
+class SequentialOrchestration(Orchestration[TIn, TOut]):
     """`context` is what each member after the first sees: `"all"`, the `"previous"` reply, or what a function picks."""
 
     def __init__(

@@ -1,0 +1,34 @@
+"""Who may hand over to whom."""
+
+from collections.abc import Iterable, Mapping
+from typing import Self, TypeAlias
+
+from .._agents.member import Member
+from .base import name_of
+
+Who: TypeAlias = str | Member
+
+
+class OrchestrationHandoffs(dict[str, dict[str, str]]):
+    """Routes, as `{source: {target: description}}`. Without a description, the target's own is used."""
+
+    def add(self, source_agent: Who, target_agent: Who, description: str | None = None) -> Self:
+        self.setdefault(name_of(source_agent), {})[name_of(target_agent)] = description or ""
+        return self
+
+    def add_many(
+        self,
+        source_agent: Who | Iterable[Who],
+        target_agents: Who | Iterable[Who] | Mapping[str, str] | Mapping[Member, str],
+        description: str | None = None,
+    ) -> Self:
+        """A route from each source to each target. A mapping gives each target its own description."""
+        described = target_agents if isinstance(target_agents, Mapping) else dict.fromkeys(_each(target_agents), "")
+        for source in _each(source_agent):
+            for target, own in described.items():
+                self.add(source, target, own or description)
+        return self
+
+
+def _each(given: Who | Iterable[Who]) -> Iterable[Who]:
+    return [given] if isinstance(given, str | Member) else given
