@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 
 from runtime_core import Runtime
 
+from .children import report_ready
+
 logger = logging.getLogger("retinue.process")
 
 
@@ -19,6 +21,7 @@ async def host(role: str, runtime: Runtime, register: Callable[[Runtime], Awaita
         await register(runtime)
         await runtime.start()
         logger.info("The %s %s is ready", role, runtime.name)
+        report_ready()
         await signals.get()
         logger.info("The %s %s is draining", role, runtime.name)
         stop, again = asyncio.create_task(runtime.stop(timeout=drain)), asyncio.create_task(signals.get())
