@@ -46,7 +46,7 @@ def weights():
 @contextmanager
 def serve(log):
     with ThreadPoolExecutor() as pool:  # a thread, because this one may have an event loop
-        fetching = pool.submit(asyncio.run, fetch("llama.cpp=*=cpu*", "llama-server"))
+        fetching = pool.submit(asyncio.run, fetch("llama.cpp * cpu*", "llama-server"))
         model, program = weights(), fetching.result()
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
