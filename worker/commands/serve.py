@@ -1,5 +1,41 @@
 """`serve`: the HTTP gateway and the dashboard."""
 
+from importlib.util import find_spec
+from typing import Annotated
+
 import typer
 
+from .options import Namespace, Redis, run
+
 commands = typer.Typer()
+
+_OUTAGE_TIMEOUT = 10.0
+
+
+@commands.command()
+def serve(
+    host: Annotated[str, typer.Option(help="Any address but loopback needs RETINUE_API_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Serve the HTTP API and the dashboard."""
+    from runtime_core import ConfigurationError
+
+    from ..logs import configure_logs
+    from ..settings import load_settings
+
+    async def main() -> None:
+        if not (find_spec("fastapi") and find_spec("uvicorn")):
+            raise ConfigurationError("The gateway needs the `serve` extra: pip install 'retinue[serve]'.")
+        from ..gateway.app import create_app
+        from ..gateway.server import Server, listen
+
+        settings = load_settings(redis, namespace)
+        configure_logs(settings)
+        token = settings.api_token.get_secret_value() if settings.api_token else None
+        with listen(host, port, token) as listener:
+            async with settings.runtime(outage_timeout=_OUTAGE_TIMEOUT) as runtime:
+                await Server(create_app(runtime, token=token), listener).until_signal()
+
+    run(main())

@@ -1,0 +1,92 @@
+"""Who may ask, and how much they may send. Everything is guarded unless it is listed here as open."""
+
+import hashlib
+import hmac
+import re
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from .errors import Refusal
+
+_PROBES = ("/healthz", "/readyz")
+_WITHOUT_DATA = re.compile(r"/|/openapi\.json|/assets/.*")
+_LOOPBACK = re.compile(r"(([\w-]+\.)*localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+}
+
+
+class Access:
+    def __init__(self, app: ASGIApp, *, token: str | None, body_limit: int) -> None:
+        self._app = app
+        self._token = None if token is None else _digest(token)
+        self._body_limit = body_limit
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Routes match the path as it was sent, so that an id may hold an encoded slash.
+        path = scope["path"] = scope["raw_path"].decode("latin-1")
+        headers, is_open = Headers(scope=scope), bool(_WITHOUT_DATA.fullmatch(path))
+
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(
+                    _HEADERS | {"Cache-Control": "no-cache" if is_open else "no-store"}
+                )
+            await send(message)
+
+        try:
+            if path not in _PROBES:
+                self._admit(headers, is_open)
+            unread = [await self._read(headers, receive)]
+        except Refusal as refusal:
+            return await refusal.response()(scope, receive, send_guarded)
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        await self._app(scope, receive_again, send_guarded)
+
+    def _admit(self, headers: Headers, is_open: bool) -> None:
+        if self._token is not None:
+            # No browser adds this header by itself, so it also keeps other sites' pages out.
+            scheme, _, given = headers.get("authorization", "").partition(" ")
+            if not (
+                is_open or (hmac.compare_digest(_digest(given.strip()), self._token) and scheme.lower() == "bearer")
+            ):
+                raise Refusal(401, "unauthorized", "Send RETINUE_API_TOKEN as `Authorization: Bearer TOKEN`.")
+            return
+        host = headers.get("host", "")
+        if not _LOOPBACK.fullmatch(host):
+            # Another site can point its own name at 127.0.0.1, and is then of the same origin.
+            raise Refusal(403, "forbidden", "Without RETINUE_API_TOKEN, the gateway answers only as localhost.")
+        own_origin = headers.get("origin") in (None, f"http://{host}", f"https://{host}")
+        if not (is_open or (own_origin and headers.get("sec-fetch-site") in (None, "none", "same-origin"))):
+            raise Refusal(403, "forbidden", "Pages of other sites may not use the gateway without RETINUE_API_TOKEN.")
+
+    async def _read(self, headers: Headers, receive: Receive) -> Message:
+        """The whole body as one message. A chunked body declares no length, so it is counted too."""
+        body, declared, more = bytearray(), int(headers.get("content-length", 0)), True
+        while more and max(declared, len(body)) <= self._body_limit:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                raise Refusal(400, "invalid_request", "The body was cut short.")
+            body += message.get("body", b"")
+            more = message.get("more_body", False)
+        if max(declared, len(body)) > self._body_limit:
+            raise Refusal(413, "too_large", f"A body holds up to {self._body_limit:,} bytes: pass a reference instead.")
+        if body and headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise Refusal(415, "unsupported_media_type", "Send the body with `Content-Type: application/json`.")
+        return {"type": "http.request", "body": bytes(body)}
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode()).digest()

@@ -1,0 +1,79 @@
+"""The JSON of the run routes. Unknown fields are refused, so that a misspelt option is not lost."""
+
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, Field, JsonValue, StrictBool
+from pydantic_core import to_json
+
+from orchestrations import Budget, ChatMessage, RunStatus
+
+T = TypeVar("T")
+
+
+class Body(BaseModel, extra="forbid"):
+    pass
+
+
+class MessageBody(Body):
+    role: Literal["system", "user", "assistant"] = "user"
+    content: str = ""
+    name: str | None = None
+    images: list[Annotated[str, Field(pattern=r"^(https?://|data:image/)")]] = []
+
+    def message(self) -> ChatMessage:
+        return ChatMessage.model_validate(self.model_dump())
+
+
+_Task = Annotated[
+    list[MessageBody],
+    BeforeValidator(
+        lambda task: [{"content": task}] if isinstance(task, str) else task,
+        json_schema_input_type=str | list[MessageBody],
+    ),
+]
+
+
+class RetryBody(Body):
+    run_id: str | None = Field(None, description="The new run's id. The same id gives the same run.")
+    budget: Budget | None = None
+
+
+class SubmitBody(RetryBody):
+    orchestration: str = Field(description="`app.orchestration`, or the name alone where that is unambiguous.")
+    task: _Task
+    conversation_id: str | None = Field(None, description="The conversation to continue or begin.")
+    history: list[MessageBody] = Field([], description="Messages that come before the task.")
+    metadata: dict[str, JsonValue] = Field({}, description="Given to the run's tools.")
+
+
+class ForkBody(RetryBody):
+    turn: int | None = Field(None, ge=0, description="How many turns to keep. By default, all.")
+    message: str | None = Field(None, description="Shown to the next speaker. At turn 0, it replaces the task.")
+
+
+class AnswerBody(Body):
+    approve: StrictBool | None = None
+    text: str | None = None
+    arguments: dict[str, JsonValue] | None = None
+
+
+class Run(RunStatus, frozen=True):
+    result: JsonValue = Field(None, description="Of a completed run: a message, a list of them, or the team's value.")
+    text: str | None = Field(None, description="The result as text.")
+
+
+class Cancellation(BaseModel):
+    cancelled: bool = Field(description="False if the run had ended or been cancelled already.")
+
+
+class Listing(BaseModel, Generic[T]):
+    items: list[T]
+    next: str | None = Field(None, description="Pass it as `after` for the following page. Null on the last one.")
+
+
+def as_text(result: Any) -> str:
+    if isinstance(result, ChatMessage):
+        return result.content
+    if isinstance(result, list) and result and all(isinstance(each, ChatMessage) for each in result):
+        return "\n\n".join(f"{each.name}: {each.error or each.content}" for each in result)
+    return result if isinstance(result, str) else to_json(result).decode()

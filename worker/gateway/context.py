@@ -1,0 +1,78 @@
+"""What routes are given."""
+
+import asyncio
+from collections.abc import Coroutine
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import Annotated, Any, TypeVar
+from urllib.parse import unquote
+
+from fastapi import Depends, Header, Path, Query, Request
+from pydantic import AfterValidator
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
+
+from orchestrations import Client, OrchestrationResult
+from runtime_core import Runtime
+
+from .errors import Refusal
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Gateway:
+    runtime: Runtime
+    client: Client
+    closing: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def attend(self, receive: Receive, work: Coroutine[Any, Any, T]) -> T:
+        """Do a request's long work, but only while both its client and this gateway stay.
+
+        Raises:
+            ClientDisconnect: The client went away.
+            Refusal: The gateway is shutting down.
+        """
+
+        async def departure() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        working, leaving = asyncio.create_task(work), asyncio.create_task(departure())
+        tasks = [working, leaving, asyncio.create_task(self.closing.wait())]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        if working in done:
+            return working.result()
+        if leaving in done:
+            raise ClientDisconnect
+        raise Refusal(503, "unavailable", "The gateway is shutting down. The run goes on.")
+
+
+async def _gateway(request: Request) -> Gateway:
+    gateway: Gateway = request.app.state.gateway
+    return gateway
+
+
+Here = Annotated[Gateway, Depends(_gateway)]
+Id = Annotated[str, Path(description="Percent-encoded, slashes too."), AfterValidator(lambda id: unquote(id))]
+After = Annotated[str | None, Query(description="The `next` of the page before.")]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+async def _run(gateway: Here, run_id: Id) -> OrchestrationResult:
+    return await gateway.client.run(run_id)
+
+
+async def _keyed_id(
+    idempotency_key: Annotated[str | None, Header(min_length=1, description="The same key gives the same run.")] = None,
+) -> str | None:
+    return idempotency_key and f"run-{blake2b(idempotency_key.encode(), digest_size=12).hexdigest()}"
+
+
+TheRun = Annotated[OrchestrationResult, Depends(_run)]
+KeyedId = Annotated[str | None, Depends(_keyed_id)]

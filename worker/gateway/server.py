@@ -1,0 +1,81 @@
+"""The gateway's socket, and its life from the first request to a signal."""
+
+import asyncio
+import errno
+import logging
+import re
+import signal
+import socket
+from contextlib import nullcontext
+from ipaddress import ip_address
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI
+
+from runtime_core import ConfigurationError
+
+logger = logging.getLogger("retinue.gateway")
+
+_GRACE = 5
+_IDLE_CONNECTION = 75  # longer than load balancers keep theirs, or they would reuse one that is closing
+
+
+def listen(host: str, port: int, token: str | None) -> socket.socket:
+    if token is not None and not re.fullmatch(r"[!-~]+", token):
+        raise ConfigurationError("RETINUE_API_TOKEN is sent in a header, so it must be ASCII text without spaces.")
+    try:
+        found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise ConfigurationError(f"--host {host!r} is no address or known name: try 127.0.0.1.") from None
+    family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+    if token is None and not ip_address(address[0]).is_loopback:
+        raise ConfigurationError(f"Other machines could reach {host}: set RETINUE_API_TOKEN, or leave out --host.")
+    try:
+        return socket.create_server(address, family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise ConfigurationError(f"Port {port} on {host} is in use: choose another with --port.") from None
+        raise ConfigurationError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: FastAPI, listener: socket.socket) -> None:
+        super().__init__(
+            uvicorn.Config(
+                app,
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                lifespan="off",
+                ws="none",
+                timeout_keep_alive=_IDLE_CONNECTION,
+                timeout_graceful_shutdown=_GRACE,
+            )
+        )
+        host, port = listener.getsockname()[:2]
+        self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        self._listener = listener
+        self._closing: asyncio.Event = app.state.gateway.closing
+
+    async def until_signal(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self.stop)
+        await self.until_stopped()
+
+    async def until_stopped(self) -> None:
+        # uvicorn closes the socket that it is given, and the caller closes its own.
+        await self.serve([self._listener.dup()])
+
+    def stop(self) -> None:
+        """End the streams, whose clients resume elsewhere, and let other requests finish."""
+        self.force_exit, self.should_exit = self.should_exit, True
+        self._closing.set()
+
+    def capture_signals(self) -> Any:
+        # uvicorn would raise the signal again once it has stopped, before the runtime has closed.
+        return nullcontext()
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        logger.info("The gateway at %s is ready", self.url)

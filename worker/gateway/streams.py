@@ -1,0 +1,65 @@
+"""Server-sent events."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+
+from starlette.requests import ClientDisconnect
+from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from runtime_core import RetinueError
+
+from .context import Gateway
+from .errors import refusal
+
+KEEP_ALIVE = 15.0
+
+
+def frame(data: str, id: str | None = None) -> str:
+    """`data` is one line, as compact JSON is."""
+    return f"id: {id}\ndata: {data}\n\n" if id else f"data: {data}\n\n"
+
+
+class EventStream(StreamingResponse):
+    """Sends frames as they come, and comments in between. An error is its last frame."""
+
+    media_type = "text/event-stream"
+
+    def __init__(
+        self, gateway: Gateway, frames: AsyncGenerator[str], abandoned: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        super().__init__(frames, headers={"X-Accel-Buffering": "no"})
+        self._gateway = gateway
+        self._frames = frames
+        self._abandoned = abandoned
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def write(text: str, more: bool = True) -> None:
+            await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
+
+        async def keep_alive() -> None:
+            while True:
+                await write(": keep-alive\n\n")
+                await asyncio.sleep(KEEP_ALIVE)
+
+        async def relay() -> None:
+            comments = asyncio.create_task(keep_alive())
+            try:
+                async with aclosing(self._frames) as frames:
+                    async for text in frames:
+                        await write(text)
+            finally:
+                comments.cancel()
+                await asyncio.gather(comments, return_exceptions=True)
+
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        try:
+            await self._gateway.attend(receive, relay())
+        except (ClientDisconnect, RetinueError) as error:
+            if isinstance(error, RetinueError):
+                await write(f"event: error\n{frame(refusal(error).body())}", more=False)
+            elif self._abandoned:
+                await self._abandoned()
+        else:
+            await write("", more=False)
