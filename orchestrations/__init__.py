@@ -18,9 +18,22 @@ from ._models.openai import OpenAIModel
 from ._models.protocol import Model, ModelRequest, ModelResponse, ToolSpec
 from ._patterns.actions import Ask, Finish, Speak, SpeakAll
 from ._patterns.base import Orchestration
+from ._patterns.chat_managers import (
+    BooleanResult,
+    FunctionGroupChatManager,
+    GroupChatManager,
+    MessageResult,
+    ModelGroupChatManager,
+    RoundRobinGroupChatManager,
+    StringResult,
+)
 from ._patterns.concurrent import ConcurrentOrchestration
+from ._patterns.group_chat import GroupChatOrchestration
 from ._patterns.handoff import HandoffOrchestration
 from ._patterns.history import ChatHistory
+from ._patterns.ledgers import MagenticContext, ProgressLedger, ProgressLedgerItem
+from ._patterns.magentic import MagenticOrchestration
+from ._patterns.magentic_managers import MagenticManagerBase, StandardMagenticManager
 from ._patterns.routes import OrchestrationHandoffs
 from ._patterns.sequential import SequentialOrchestration
 from ._patterns.team import Team
@@ -38,6 +51,7 @@ __all__ = [
     "Answer",
     "App",
     "Ask",
+    "BooleanResult",
     "Budget",
     "ChatAgent",
     "ChatHistory",
@@ -48,11 +62,19 @@ __all__ = [
     "Event",
     "Finish",
     "FunctionAgent",
+    "FunctionGroupChatManager",
+    "GroupChatManager",
+    "GroupChatOrchestration",
     "HandoffOrchestration",
     "InvalidAnswer",
     "InvalidOutput",
+    "MagenticContext",
+    "MagenticManagerBase",
+    "MagenticOrchestration",
+    "MessageResult",
     "Model",
     "ModelError",
+    "ModelGroupChatManager",
     "ModelRequest",
     "ModelResponse",
     "NotFound",
@@ -60,8 +82,11 @@ __all__ = [
     "Orchestration",
     "OrchestrationHandoffs",
     "OrchestrationResult",
+    "ProgressLedger",
+    "ProgressLedgerItem",
     "Request",
     "RequestClosed",
+    "RoundRobinGroupChatManager",
     "RunCancelled",
     "RunConflict",
     "RunEnded",
@@ -70,6 +95,8 @@ __all__ = [
     "SequentialOrchestration",
     "Speak",
     "SpeakAll",
+    "StandardMagenticManager",
+    "StringResult",
     "Team",
     "ToolCall",
     "ToolContext",

@@ -1,0 +1,68 @@
+"""What the managers of group chats and Magentic teams have in common."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
+
+from runtime_core import ConfigurationError
+
+from .._agents.chat import ChatAgent
+from .._agents.member import Member
+from .._models.output import problems
+from .._models.protocol import Model
+from .team import Team, current_team
+
+
+class ManagerTemplate(BaseModel):
+    """Each run works on its own copy, whose fields are saved after every turn.
+
+    Models, agents, functions, fields with `exclude=True` and values that JSON cannot carry are not saved:
+    they come from the code that is running.
+    """
+
+    model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
+
+    def __init__(self, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            raise ConfigurationError(f"{type(self).__name__} cannot be built: {problems(error)}.") from None
+
+    @property
+    def team(self) -> Team:
+        """Inside a hook: the team, whose `consult` makes recorded model calls."""
+        try:
+            return current_team.get()
+        except LookupError:
+            raise ConfigurationError("A manager has a team only inside its hooks, during a run.") from None
+
+    def _saved_fields(self) -> set[str]:
+        return {name for name, field in type(self).model_fields.items() if not field.exclude and self._is_data(name)}
+
+    def _is_data(self, name: str) -> bool:
+        value = getattr(self, name)
+        if value is not None and (isinstance(value, Model | Member) or callable(value)):
+            return False
+        with suppress(ValueError):
+            return bool(getattr(self._restored(self._saved({name}), {name}), name) == value)
+        return False
+
+    def _saved(self, fields: set[str]) -> dict[str, JsonValue]:
+        return self.model_dump(mode="json", include=fields, by_alias=False)
+
+    def _restored(self, saved: Mapping[str, JsonValue], fields: set[str]) -> Self:
+        """A copy with the saved values. Fields that were added or removed since do no harm."""
+        copy = self.model_copy()
+        for name, value in saved.items():
+            if name in fields:
+                self.__pydantic_validator__.validate_assignment(copy, name, value, strict=False)
+        return copy
+
+    def _prepare(self) -> None:
+        for _, value in self:
+            if isinstance(value, ChatAgent):
+                value._prepare()
+            elif isinstance(value, Model):
+                ChatAgent(type(self).__name__, model=value)._prepare()
