@@ -2,11 +2,14 @@
 
 from ._agents.chat import ChatAgent
 from ._agents.function import FunctionAgent
+from ._agents.middleware import Middleware, ModelContext
 from ._budget import Budget
 from ._errors import (
+    ContextOverflow,
     InvalidAnswer,
     InvalidOutput,
     ModelError,
+    ModelRefused,
     NotFound,
     RequestClosed,
     RunCancelled,
@@ -14,7 +17,10 @@ from ._errors import (
     RunFailed,
 )
 from ._messages import ChatMessage, ToolCall, Usage
+from ._models.fallback import FallbackModel
+from ._models.limits import RateLimit
 from ._models.openai import OpenAIModel
+from ._models.prices import Prices
 from ._models.protocol import Model, ModelRequest, ModelResponse, ToolSpec
 from ._patterns.actions import Ask, Finish, Speak, SpeakAll
 from ._patterns.base import Orchestration
@@ -45,7 +51,8 @@ from ._runs.events import Event
 from ._runs.records import RunStatus
 from ._runs.result import OrchestrationResult
 from ._runs.wire import RunEnded
-from ._tools.tool import ToolContext, tool
+from ._tools.mcp import MCPServer
+from ._tools.tool import Tool, ToolContext, tool
 
 __all__ = [
     "Answer",
@@ -58,8 +65,10 @@ __all__ = [
     "ChatMessage",
     "Client",
     "ConcurrentOrchestration",
+    "ContextOverflow",
     "Deadline",
     "Event",
+    "FallbackModel",
     "Finish",
     "FunctionAgent",
     "FunctionGroupChatManager",
@@ -68,13 +77,17 @@ __all__ = [
     "HandoffOrchestration",
     "InvalidAnswer",
     "InvalidOutput",
+    "MCPServer",
     "MagenticContext",
     "MagenticManagerBase",
     "MagenticOrchestration",
     "MessageResult",
+    "Middleware",
     "Model",
+    "ModelContext",
     "ModelError",
     "ModelGroupChatManager",
+    "ModelRefused",
     "ModelRequest",
     "ModelResponse",
     "NotFound",
@@ -82,8 +95,10 @@ __all__ = [
     "Orchestration",
     "OrchestrationHandoffs",
     "OrchestrationResult",
+    "Prices",
     "ProgressLedger",
     "ProgressLedgerItem",
+    "RateLimit",
     "Request",
     "RequestClosed",
     "RoundRobinGroupChatManager",
@@ -98,6 +113,7 @@ __all__ = [
     "StandardMagenticManager",
     "StringResult",
     "Team",
+    "Tool",
     "ToolCall",
     "ToolContext",
     "ToolSpec",

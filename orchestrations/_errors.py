@@ -36,12 +36,23 @@ class InvalidAnswer(RetinueError, ValueError):
 
 
 class ModelError(RetinueError):
-    """A model call failed. If it is `retryable`, the same request may succeed later."""
+    """A model call failed. If it is `retryable`, the same request may succeed later. `status` is HTTP's."""
 
-    def __init__(self, message: str, *, retryable: bool = False, retry_after: float | None = None) -> None:
+    def __init__(
+        self, message: str, *, retryable: bool = False, retry_after: float | None = None, status: int | None = None
+    ) -> None:
         super().__init__(message)
         self.retryable = retryable
         self.retry_after = retry_after
+        self.status = status
+
+
+class ContextOverflow(ModelError):
+    """The request is larger than the model's context window. An agent answers it with a shorter request."""
+
+
+class ModelRefused(ModelError):
+    """The model refused to answer, or a content filter stopped it. No fallback model is tried."""
 
 
 class InvalidOutput(ModelError):

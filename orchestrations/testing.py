@@ -7,10 +7,12 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from ._callables import resolved
 from ._errors import ModelError
 from ._messages import ChatMessage, ToolCall, Usage
+from ._models.prices import Prices, priced
 from ._models.protocol import ModelRequest, ModelResponse
 
 __all__ = ["ScriptedModel", "call"]
@@ -22,7 +24,7 @@ Script: TypeAlias = Reply | Callable[[ModelRequest], Reply | Awaitable[Reply]]
 
 def call(name: str, /, **arguments: Any) -> ToolCall:
     """A tool call, as a scripted reply or part of one."""
-    return ToolCall(id="", name=name, arguments=json.dumps(arguments))
+    return ToolCall(id="", name=name, arguments=json.dumps(to_jsonable_python(arguments)))
 
 
 class ScriptedModel:
@@ -32,7 +34,8 @@ class ScriptedModel:
     to raise, or a function from the request to any of them. A word counts as a token.
     """
 
-    def __init__(self, *replies: Script, default: Script | None = None) -> None:
+    def __init__(self, *replies: Script, default: Script | None = None, prices: Prices | None = None) -> None:
+        self.prices = prices
         self.requests: list[ModelRequest] = []
         self._replies = deque(replies)
         self._default = default
@@ -50,29 +53,25 @@ class ScriptedModel:
         reply: Any = await resolved(script(request)) if callable(script) else script
         if isinstance(reply, Exception):
             raise reply
-        response = reply if isinstance(reply, ModelResponse) else _response(request, reply)
+        response = reply if isinstance(reply, ModelResponse) else _response(request, reply, self.prices)
         for word in re.findall(r"\s*\S+|\s+", response.message.content):
             on_text(word)
         return response
 
 
-def _response(request: ModelRequest, reply: Part | list[Part]) -> ModelResponse:
+def _response(request: ModelRequest, reply: Part | list[Part], prices: Prices | None) -> ModelResponse:
     text, calls = "", list[ToolCall]()
     for part in reply if isinstance(reply, list) else [reply]:
         if isinstance(part, ToolCall):
             calls.append(part.model_copy(update={"id": part.id or f"call{len(request.messages):03}{len(calls):02}"}))
+        elif isinstance(part, BaseModel):
+            text += part.model_dump_json(by_alias=True)
         else:
-            text += (
-                part
-                if isinstance(part, str)
-                else json.dumps(part)
-                if isinstance(part, dict)
-                else part.model_dump_json()
-            )
+            text += part if isinstance(part, str) else json.dumps(part)
     read = sum(len(message.content.split()) for message in request.messages)
     return ModelResponse(
         message=ChatMessage(role="assistant", content=text, tool_calls=tuple(calls)),
-        usage=Usage(model_calls=1, input_tokens=read, output_tokens=len(text.split()) + len(calls)),
+        usage=priced(Usage(model_calls=1, input_tokens=read, output_tokens=len(text.split()) + len(calls)), prices),
         finish_reason="tool_calls" if calls else "stop",
     )
 

@@ -1,7 +1,8 @@
 """A model with instructions and tools."""
 
-import json
+import asyncio
 from collections.abc import Callable, Iterable, Sequence
+from itertools import count
 from typing import Any
 
 from pydantic import BaseModel
@@ -10,20 +11,35 @@ from runtime_core import ConfigurationError
 
 from .._errors import InvalidOutput, ModelError
 from .._messages import ChatMessage
-from .._models.output import parse_output
-from .._models.protocol import Model, ModelRequest, ToolSpec
-from .._tools.names import legal_names
+from .._models.output import format_instructions, parse_output
+from .._models.protocol import Model, ModelRequest, ModelResponse, at_least, check_model, prepare
+from .._tools.base import BaseTool
+from .._tools.mcp import MCPServer
 from .._tools.tool import Tool
 from .member import Agent, Member, MemberTool
-from .model_call import call_model
-from .tool_calls import run_calls
+from .middleware import Middleware
+from .summaries import Summaries
+from .tool_calls import ToolRunner
 from .turn import AgentTurn
+from .window import Window
 
-_TASK = {"type": "object", "properties": {"task": {"type": "string"}}, "required": ["task"]}
 _REPAIRS = 2
+_LAST_ROUND = ChatMessage(content="You have no tool calls left. Answer now, with what you know.")
 
 
 class ChatAgent(Agent):
+    """An agent that asks its model, runs the tools that it calls, and asks again until it answers.
+
+    Args:
+        description: What managers and other agents are told of this one.
+        output_type: The answer is this model's JSON. One that does not fit is sent back, twice at most.
+        max_tool_rounds: How many replies with tool calls one turn may have, before the model must answer.
+        max_result_chars: A longer tool result loses its middle.
+        context_tokens: The most that a prompt may hold. Older messages are left out to keep to it.
+        summarize: Whether a summary stands in for those messages, or the model that writes it.
+        middleware: Outermost first.
+    """
+
     def __init__(
         self,
         name: str,
@@ -31,78 +47,142 @@ class ChatAgent(Agent):
         model: Model,
         instructions: str = "",
         description: str = "",
-        tools: Iterable[Callable[..., Any] | MemberTool] = (),
+        tools: Iterable[Callable[..., Any] | MemberTool | MCPServer] = (),
         output_type: type[BaseModel] | None = None,
         max_tool_rounds: int = 20,
+        max_result_chars: int = 50_000,
+        context_tokens: int | None = None,
+        summarize: bool | Model = False,
+        middleware: Iterable[Middleware] = (),
     ) -> None:
         super().__init__(name, description)
-        if not isinstance(model, Model):
-            raise ConfigurationError(f"The agent {name!r} needs a model such as OpenAIModel(...), not {model!r}.")
+        check_model(model, f"The agent {name!r}")
+        if not isinstance(summarize, bool):
+            check_model(summarize, f"summarize= of the agent {name!r}")
+        if not isinstance(instructions, str):
+            raise ConfigurationError(f"The instructions of {name!r} are text, not a {type(instructions).__name__}.")
+        if not (isinstance(tools, Iterable) and isinstance(middleware, Iterable)):
+            raise ConfigurationError(f"The agent {name!r} takes its tools and its middleware as lists.")
+        at_least(1, max_tool_rounds=max_tool_rounds, max_result_chars=max_result_chars, context_tokens=context_tokens)
+        if output_type:
+            format_instructions(output_type)
         self.model = model
         self.instructions = instructions
         self.output_type = output_type
         self.max_tool_rounds = max_tool_rounds
-        self._tools: dict[str, Tool | MemberTool] = {}
-        self._specs: list[ToolSpec] = []
-        for given in tools:
-            tool = given if isinstance(given, Tool | MemberTool) else Tool(given)
-            spec = tool.spec if isinstance(tool, Tool) else _member_spec(tool)
-            if spec.name in self._tools:
-                raise ConfigurationError(f"The agent {name!r} has two tools called {spec.name!r}: rename one.")
-            self._tools[spec.name] = tool
-            self._specs.append(spec)
+        self.max_result_chars = max_result_chars
+        self.context_tokens = context_tokens
+        self._summarizer = (model if summarize else None) if isinstance(summarize, bool) else summarize
+        self._middleware = tuple(middleware)
+        if not all(isinstance(each, Middleware) for each in self._middleware):
+            raise ConfigurationError(f"The middleware of {name!r} must be instances of Middleware subclasses.")
+        given = list(tools)
+        self._servers = [each for each in given if isinstance(each, MCPServer)]
+        self._tools = self._by_name(_as_tool(each) for each in given if not isinstance(each, MCPServer))
+        self._specs = [tool.spec for tool in self._tools.values()]
+
+    def _by_name(self, tools: Iterable[BaseTool | MemberTool]) -> dict[str, BaseTool | MemberTool]:
+        named: dict[str, BaseTool | MemberTool] = {}
+        for tool in tools:
+            if (name := tool.spec.name) in named:
+                raise ConfigurationError(
+                    f"The agent {self.name!r} has two tools called {name!r}: give one a name=, or its server a prefix=."
+                )
+            named[name] = tool
+        return named
 
     def _parts(self) -> Sequence[Member]:
         return [tool.member for tool in self._tools.values() if isinstance(tool, MemberTool)]
 
     def _prepare(self) -> None:
-        getattr(self.model, "prepare", lambda: None)()
+        prepare(self.model)
+        if self._summarizer:
+            prepare(self._summarizer)
+        for server in self._servers:
+            server._prepare()
 
     async def _respond(self, turn: AgentTurn) -> list[ChatMessage]:
+        tools, specs = self._tools, self._specs
+        if self._servers:
+            offered = await asyncio.gather(*(server._tools() for server in self._servers))
+            tools = self._by_name([*tools.values(), *(tool for each in offered for tool in each)])
+            specs = [tool.spec for tool in tools.values()]
+        signals = {signal.name for signal in turn.signals}
+        if clash := signals & tools.keys():
+            raise ConfigurationError(f"The team has its own tool {min(clash)!r}: rename that of {self.name!r}.")
         output_type = turn.output_type or self.output_type
-        form = (
-            f"Answer with one JSON object in this schema: {json.dumps(output_type.model_json_schema())}"
-            if output_type
-            else ""
-        )
-        system = "\n\n".join(filter(None, [self.instructions, turn.instructions, form]))
-        prompt = [ChatMessage(role="system", content=system)] if system else []
-        prompt += turn.view.for_model()
+        summaries = Summaries(turn, self._summarizer, self._middleware) if self._summarizer else None
+        window = Window(turn, self.model, self._middleware, self.context_tokens, summaries)
+        prompt = self._opening(turn, output_type)
         said: list[ChatMessage] = []
         rejected: list[str] = []
-        for round in range(self.max_tool_rounds + _REPAIRS + 1):
-            step = f"model.{round}"
-            request = ModelRequest(
-                agent=self.name, messages=prompt, tools=[*self._specs, *turn.signals], output_type=output_type
-            )
-            response = await call_model(turn, step, self.model, request)
-            reply = response.message.model_copy(update={"role": "assistant", "name": self.name})
-            if reply.tool_calls:
-                exchange = [reply, *await run_calls(turn, f"tool.{round}", reply.tool_calls, self._tools)]
-                said += exchange
-                prompt = prompt + exchange
-                if {call.name for call in reply.tool_calls} & {signal.name for signal in turn.signals}:
-                    return said
-                continue
-            if not output_type:
-                return [*said, reply]
-            try:
-                output = parse_output(reply.content, output_type)
-                if turn.check_output:
-                    turn.check_output(output)
-                return [*said, reply.model_copy(update={"content": output.model_dump_json(by_alias=True)})]
-            except ValueError as problem:
-                rejected.append(step)
-                if len(rejected) > _REPAIRS:
-                    for name in rejected:
-                        turn.forget(name)
-                    raise InvalidOutput(f"The answer does not fit {output_type.__name__}: {problem}") from None
-                prompt = [*prompt, reply, ChatMessage(content=f"That answer cannot be used: {problem}. Answer again.")]
-        raise ModelError(f"The model was still calling tools after {self.max_tool_rounds} rounds.")
+        rounds = 0
+        for number in count():
+            step = f"model.{number}"
+            # A repair needs no tools, and without them the server can enforce the format.
+            offer = [*turn.signals] if rejected else [*specs, *turn.signals]
+            request = ModelRequest(agent=self.name, messages=prompt, tools=offer, output_type=output_type)
+            reply = self._signed(await window.ask(step, request))
+            if not reply.tool_calls:
+                if output_type is None:
+                    return [*said, reply]
+                try:
+                    return [*said, _checked(turn, reply, output_type)]
+                except ValueError as problem:
+                    rejected.append(step)
+                    if len(rejected) > _REPAIRS:
+                        for name in rejected:
+                            turn.forget(name)
+                        raise InvalidOutput(f"The answer does not fit {output_type.__name__}: {problem}") from None
+                    prompt = [
+                        *prompt,
+                        reply,
+                        ChatMessage(content=f"That answer cannot be used: {problem}. Answer again."),
+                    ]
+                    continue
+            called = {call.name for call in reply.tool_calls}
+            if rounds == self.max_tool_rounds and not called <= signals:
+                turn.forget(step)
+                break
+            rounds += 1
+            rejected.clear()
+            runner = ToolRunner(turn, tools, self._middleware, self.max_result_chars)
+            exchange = [reply, *await runner.run(f"tool.{number}", reply.tool_calls)]
+            said += exchange
+            if called & signals:
+                return said
+            prompt = [*prompt, *exchange, *([_LAST_ROUND] if rounds == self.max_tool_rounds else ())]
+        raise ModelError(f"The model was still calling tools after {rounds} rounds: raise max_tool_rounds.")
+
+    def _opening(self, turn: AgentTurn, output_type: type[BaseModel] | None) -> list[ChatMessage]:
+        form = format_instructions(output_type) if output_type else ""
+        system = "\n\n".join(filter(None, (self.instructions, turn.instructions, form)))
+        seen = turn.view.for_model()
+        return [ChatMessage(role="system", content=system), *seen] if system else seen
+
+    def _signed(self, response: ModelResponse) -> ChatMessage:
+        update: dict[str, Any] = {"role": "assistant", "name": self.name}
+        if response.finish_reason == "length":
+            update["metadata"] = {**response.message.metadata, "truncated": True}
+        return response.message.model_copy(update=update)
 
 
-def _member_spec(tool: MemberTool) -> ToolSpec:
-    member = tool.member
-    name = tool.name or legal_names("ask_", [member.name])[member.name]
-    description = tool.description or member.description or f"Give a task to {member.name}."
-    return ToolSpec(name=name, description=description, parameters=_TASK)
+def _as_tool(given: Callable[..., Any] | MemberTool) -> BaseTool | MemberTool:
+    if isinstance(given, MemberTool):
+        return given
+    tool = given if isinstance(given, Tool) else Tool(given)
+    if tool._unbound:
+        raise ConfigurationError(f"The tool {tool.name!r} is a method: take it from an instance, not from its class.")
+    return tool
+
+
+def _checked(turn: AgentTurn, reply: ChatMessage, output_type: type[BaseModel]) -> ChatMessage:
+    try:
+        output = parse_output(reply.content, output_type)
+    except ValueError:
+        if reply.metadata.get("truncated"):
+            raise ValueError("it was cut off at the token limit, so it must be shorter") from None
+        raise
+    if turn.check_output:
+        turn.check_output(output)
+    return reply.model_copy(update={"content": output.model_dump_json(by_alias=True, round_trip=True)})

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from runtime_core import ConfigurationError
 
 from .._messages import ChatMessage
+from .._models.protocol import ToolSpec
+from .._tools.names import check_name, legal_names
 
 if TYPE_CHECKING:
     from .turn import AgentTurn
@@ -23,6 +25,20 @@ class MemberTool:
     name: str | None
     description: str | None
 
+    @property
+    def spec(self) -> ToolSpec:
+        member = self.member
+        return ToolSpec(
+            name=self.name or legal_names("ask_", [member.name])[member.name],
+            description=self.description or member.description or f"Give a task to {member.name}.",
+            parameters={"type": "object", "properties": {"task": {"type": "string"}}, "required": ["task"]},
+        )
+
+    def _validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(arguments.get("task"), str):
+            raise ValueError("task: Input should be a valid string")
+        return arguments
+
 
 class Member:
     """An agent or an orchestration."""
@@ -37,6 +53,8 @@ class Member:
         return f"{type(self).__name__}({self.name!r})"
 
     def as_tool(self, *, name: str | None = None, description: str | None = None) -> MemberTool:
+        if name is not None:
+            check_name(name)
         return MemberTool(self, name, description)
 
     def _parts(self) -> Sequence["Member"]:

@@ -1,31 +1,154 @@
-"""One model call as a step, with its retries and its stream of text."""
+"""One model call as a step: the only place where it is limited, retried, or handed to a fallback."""
 
 import asyncio
 import os
 import random
-from itertools import count
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
-from .._errors import ModelError
-from .._models.protocol import Model, ModelRequest, ModelResponse
+from .._errors import ContextOverflow, ModelError, ModelRefused, describe
+from .._messages import Usage
+from .._models.fallback import FallbackModel
+from .._models.limits import Reservation
+from .._models.protocol import DEFAULT_RETRIES, Model, ModelRequest, ModelResponse
+from .deltas import Deltas
+from .middleware import Middleware, ModelContext, holds_text
+from .probes import probes
 from .turn import AgentTurn
 
-_TRIES = 5
+_FIRST_BACKOFF = 0.5
+_LONGEST_BACKOFF = 30.0
+_LONGEST_RETRY_AFTER = 300.0
+_RATE_LIMIT_PATIENCE = 2  # a 429 passes by waiting, so it gets this many times the retries
 
 
-async def call_model(turn: AgentTurn, step: str, model: Model, request: ModelRequest) -> ModelResponse:
-    async def attempts() -> ModelResponse:
-        turn.check_budget()
-        for number in count(1):
-            attempt = os.urandom(4).hex()
-            try:
-                return await model.complete(request, lambda text: turn.emit("delta", text, attempt=attempt, step=step))  # noqa: B023
-            except ModelError as error:
-                if not error.retryable or number == _TRIES:
-                    raise
-                turn.emit("retry", str(error), attempt=attempt, step=step)
-                await asyncio.sleep(error.retry_after or 0.25 * 2**number * random.uniform(0.5, 1))
-        raise AssertionError
-
-    response = await turn.step(step, attempts, returns=ModelResponse)
+async def call_model(
+    turn: AgentTurn,
+    step: str,
+    model: Model,
+    request: ModelRequest,
+    middleware: Sequence[Middleware] = (),
+    *,
+    stream: bool = True,
+) -> ModelResponse:
+    call = _Call(turn, step, model, stream and not any(map(holds_text, middleware)))
+    try:
+        response = await turn.step(step, partial(call.run, request, middleware), returns=ModelResponse)
+    except Exception:
+        if call.spent:  # paid for, though nothing is recorded
+            turn.charge(f"{step}.{os.urandom(4).hex()}", call.spent)
+        raise
     turn.charge(step, response.usage)
     return response
+
+
+def backoff(failures: int) -> float:
+    return min(_FIRST_BACKOFF * 2.0 ** min(failures - 1, 16), _LONGEST_BACKOFF) * random.uniform(0.5, 1)
+
+
+@dataclass(slots=True)
+class _Call:
+    turn: AgentTurn
+    step: str
+    model: Model
+    stream: bool
+    spent: Usage | None = None
+    attempt: str | None = None
+
+    async def run(self, request: ModelRequest, middleware: Sequence[Middleware]) -> ModelResponse:
+        proceed: Callable[[ModelRequest], Awaitable[ModelResponse]] = self._until_answered
+        if middleware:
+            ctx = ModelContext(run_id=self.turn.run_id, agent=request.agent, metadata=self.turn.metadata)
+            for each in reversed(middleware):
+                proceed = partial(_through, each, ctx, proceed)
+        response = await proceed(request)
+        if response.usage is self.spent:
+            return response
+        return response.model_copy(update={"usage": self.spent or Usage()})
+
+    async def _until_answered(self, request: ModelRequest) -> ModelResponse:
+        self.turn.check_budget()
+        hopeful = list(self.model.models) if isinstance(self.model, FallbackModel) else [self.model]
+        final: list[ModelError] = []
+        failures = 0
+        while True:
+            failures += 1
+            waits = []
+            for model in tuple(hopeful):
+                try:
+                    return await self._limited(model, request, failures)
+                except ModelRefused:
+                    raise
+                except ModelError as error:
+                    if _worth_retrying(model, error, failures):
+                        waits.append(max(error.retry_after or 0, backoff(failures)))
+                    else:
+                        hopeful.remove(model)
+                        final.append(error)
+                    if not hopeful:
+                        raise _verdict(final) from None
+                    self.turn.emit("retry", describe(error), attempt=self.attempt, step=self.step)
+            # The longest, so that no server is asked before the time that it named.
+            await asyncio.sleep(max(waits, default=0))
+
+    async def _limited(self, model: Model, request: ModelRequest, tries: int) -> ModelResponse:
+        limit = getattr(model, "rate_limit", None)
+        if limit is None:
+            response = await self._attempt(model, request)
+        else:
+            reservation = Reservation(self.turn.runtime, limit, model, request)
+            await reservation.wait()
+            try:
+                response = await self._attempt(model, request)
+            except ModelError as error:
+                if error.status:  # turned away, so no token was read
+                    await reservation.settle(0)
+                if error.status == 429 and error.retryable:
+                    await reservation.pause(min(error.retry_after or backoff(tries), _LONGEST_RETRY_AFTER))
+                raise
+            await reservation.settle(response.usage.total_tokens)
+        self.spent = self.spent + response.usage if self.spent else response.usage
+        if response.finish_reason == "length" and response.message.tool_calls:
+            raise ModelError("The reply reached its token limit in a tool call: raise that limit.", retryable=True)
+        return response
+
+    async def _attempt(self, model: Model, request: ModelRequest) -> ModelResponse:
+        deltas = Deltas(self.turn, self.step)
+        self.attempt = deltas.attempt
+        proceed: Callable[[], Awaitable[ModelResponse]]
+        proceed = partial(model.complete, request, deltas.add if self.stream else _unheard)
+        for probe in probes:
+            proceed = partial(probe.model_call, self.turn, model, request, proceed)
+        try:
+            return await proceed()
+        finally:
+            deltas.flush()
+
+
+async def _through(
+    middleware: Middleware,
+    ctx: ModelContext,
+    proceed: Callable[[ModelRequest], Awaitable[ModelResponse]],
+    request: ModelRequest,
+) -> ModelResponse:
+    response = await middleware.on_model_call(request, ctx, proceed)
+    if not isinstance(response, ModelResponse):
+        raise TypeError(f"{type(middleware).__name__}.on_model_call must return a ModelResponse.")
+    return response
+
+
+def _unheard(text: str) -> None:
+    pass
+
+
+def _worth_retrying(model: Model, error: ModelError, failures: int) -> bool:
+    retries: int = getattr(model, "retries", DEFAULT_RETRIES) * (_RATE_LIMIT_PATIENCE if error.status == 429 else 1)
+    return error.retryable and failures <= retries and (error.retry_after or 0) <= _LONGEST_RETRY_AFTER
+
+
+def _verdict(errors: list[ModelError]) -> ModelError:
+    if len(errors) == 1:
+        return errors[0]
+    overflow = any(isinstance(error, ContextOverflow) for error in errors)
+    return (ContextOverflow if overflow else ModelError)(f"Every model failed. {' '.join(map(str, errors))}")

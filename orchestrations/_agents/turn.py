@@ -89,8 +89,11 @@ class AgentTurn:
 
     def charge(self, step: str, usage: Usage) -> None:
         """Count a step's usage, whether it ran now or was replayed. It reaches the run's total once."""
-        if self.prefix + step not in self.paid:
-            self.charges[self.prefix + step] = usage
-            self.spent += usage
-        if self.budget and self.budget.cost is not None and usage.cost is None:
-            raise ConfigurationError(f"The run has a cost budget, but the model of {self.view.agent!r} has no prices.")
+        if self.prefix + step in self.paid:
+            return
+        self.charges[self.prefix + step] = usage
+        self.spent += usage
+        if self.budget and self.budget.cost is not None and usage.cost is None and usage.model_calls:
+            raise ConfigurationError(
+                f"The run has a cost budget, but the model of {self.view.agent!r} has no prices: pass it prices=."
+            )

@@ -1,90 +1,247 @@
-"""Any server that speaks OpenAI's API."""
+"""Any server that speaks OpenAI's API. The SDK is slow to import, so that waits until a model is prepared."""
 
+import asyncio
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import urlsplit
 
 from runtime_core import ConfigurationError
 
-from .._errors import ModelError
-from .._messages import ChatMessage, ToolCall, Usage
-from .protocol import ModelRequest, ModelResponse
+from .._errors import ContextOverflow, ModelError, ModelRefused
+from .._messages import Usage
+from .chat_completions import ChatCompletion
+from .conversation import normalised
+from .dialect import Dialect
+from .failures import as_text, failure, scrubbed, stated_window
+from .limits import RateLimit
+from .prices import Prices, priced
+from .protocol import DEFAULT_RETRIES, ModelRequest, ModelResponse, at_least
+from .reply import Reply, Reported
+from .responses import Response
+from .text import message_tokens, request_tokens
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
+_APIS: dict[str, type[Reply]] = {"chat": ChatCompletion, "responses": Response}
+_OPENAI = "https://api.openai.com/v1"
+_OURS = {"model", "messages", "input", "stream"}
+_FOR_TOOLS = ("tool_choice", "parallel_tool_calls")
+_BROKEN_OFF = {"error", "abort", "insufficient_system_resource"}
+_CONNECT_TIMEOUT = 20.0
+_PROMPT_SHARE = 0.75
+
 
 class OpenAIModel:
-    """`base_url` and `api_key` default to `OPENAI_BASE_URL` and `OPENAI_API_KEY`."""
+    """A model on OpenAI, Azure OpenAI or any compatible server.
 
-    def __init__(self, model: str, *, base_url: str | None = None, api_key: str | None = None) -> None:
+    Args:
+        base_url: Defaults to `OPENAI_BASE_URL`, then to OpenAI.
+        api_key: Defaults to `OPENAI_API_KEY`. Only OpenAI itself needs one.
+        client: Your own `AsyncOpenAI` or `AsyncAzureOpenAI`, in place of those two. You close it.
+        settings: Fields for the body of each request, standard or not: `{"temperature": 0, "top_k": 20}`.
+        timeout: For how many seconds the server may send nothing of its reply.
+        retries: How often a call is made again after an error that may pass.
+        context_tokens: The most that a prompt may hold. Without it, the server's first overflow error sets it.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        client: "AsyncOpenAI | None" = None,
+        api: Literal["chat", "responses"] = "chat",
+        settings: Mapping[str, Any] | None = None,
+        stream: bool = True,
+        timeout: float = 300.0,
+        retries: int = DEFAULT_RETRIES,
+        rate_limit: RateLimit | None = None,
+        prices: Prices | None = None,
+        context_tokens: int | None = None,
+    ) -> None:
+        if not isinstance(model, str) or not model:
+            raise ConfigurationError("OpenAIModel needs the name of a model, such as 'gpt-4.1-mini'.")
+        if api not in _APIS:
+            raise ConfigurationError(f"api is 'chat' or 'responses', not {api!r}.")
+        if client is not None and (base_url or api_key):
+            raise ConfigurationError(f"The model {model!r} has a client: set base_url and api_key on that.")
+        self._settings = dict(settings or {})
+        self._settings |= self._settings.pop("extra_body", {})  # the SDK's name for the same thing
+        if taken := sorted(_OURS & self._settings.keys()):
+            raise ConfigurationError(f"Retinue sets {', '.join(taken)} itself: take that out of settings.")
+        at_least(0.001, timeout=timeout)
+        at_least(0, retries=retries)
+        at_least(1, context_tokens=context_tokens)
         self.model = model
+        self.retries = retries
+        self.rate_limit = rate_limit
+        self.prices = prices
+        self.context_tokens = context_tokens
         self._base_url = base_url
         self._api_key = api_key
-        self._client: AsyncOpenAI | None = None
+        self._given = client
+        self._api = _APIS[api]
+        self._stream = stream
+        self._timeout = timeout
+        self._dialect = Dialect()
+        self._origin = ""
+        self._made: tuple[object, AsyncOpenAI] | None = None
+
+    def __repr__(self) -> str:
+        return f"OpenAIModel({self.model!r})"
 
     def prepare(self) -> None:
-        """Check the settings and load the client, so that no turn has to."""
+        """Check the settings and load the SDK, so that no turn has to."""
+        if self._origin:
+            return
+        url = self._resolve() if self._given is None else str(getattr(self._given, "base_url", ""))
         from openai import AsyncOpenAI
 
-        base_url = self._base_url or os.environ.get("OPENAI_BASE_URL")
-        api_key = self._api_key or os.environ.get("OPENAI_API_KEY")
-        if not api_key and not base_url:
+        from .connections import certificates
+
+        if self._given is None:
+            certificates()
+        elif not isinstance(self._given, AsyncOpenAI):
+            raise ConfigurationError(f"client is an AsyncOpenAI or AsyncAzureOpenAI, not {type(self._given).__name__}.")
+        parts = urlsplit(url)
+        self._server = parts.netloc.rpartition("@")[2]
+        place = f"{self._server}{parts.path.rstrip('/')}{self._api.path}"
+        self._origin = f"{self.model}@{blake2b(place.encode(), digest_size=4).hexdigest()}"
+
+    def _resolve(self) -> str:
+        url = (self._base_url or os.environ.get("OPENAI_BASE_URL") or _OPENAI).strip()
+        key = (self._api_key or os.environ.get("OPENAI_API_KEY") or "").strip()
+        if not url.lower().startswith(("http://", "https://")):
+            raise ConfigurationError(f"The base URL of the model {self.model!r} must start with http:// or https://.")
+        if not key and url.rstrip("/") == _OPENAI:
             raise ConfigurationError(f"The model {self.model!r} has no API key: set OPENAI_API_KEY, or pass api_key=.")
-        self._client = self._client or AsyncOpenAI(base_url=base_url, api_key=api_key or "unused", max_retries=0)
+        if not (key.isascii() and key.isprintable()):
+            raise ConfigurationError(f"The API key of the model {self.model!r} has a stray character: copy it again.")
+        self._base_url, self._api_key = url, key or "none"
+        return url
+
+    async def _client(self) -> "AsyncOpenAI":
+        if self._given is not None:
+            return self._given
+        from openai import AsyncOpenAI, Timeout
+
+        from .connections import pool
+
+        http = await pool()
+        if self._made is None or self._made[0] is not http:
+            timeout = Timeout(None, connect=_CONNECT_TIMEOUT)
+            client = AsyncOpenAI(base_url=self._base_url, api_key=self._api_key, http_client=http, timeout=timeout)
+            self._made = http, client
+        return self._made[1]
 
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelResponse:
-        import openai
-
         self.prepare()
-        assert self._client is not None
-        body: dict[str, Any] = {"model": self.model, "messages": [_wire(message) for message in request.messages]}
-        if request.tools:
-            body["tools"] = [{"type": "function", "function": tool.model_dump()} for tool in request.tools]
-        if request.output_type:
-            schema = {"name": "output", "schema": request.output_type.model_json_schema()}
-            body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        text, finish, usage = "", None, Usage(model_calls=1)
-        calls: dict[int, dict[str, str]] = {}
-        try:
-            stream = await self._client.chat.completions.create(
-                **body, stream=True, stream_options={"include_usage": True}
+        from openai import APIConnectionError, APIError, APIStatusError
+
+        client, dialect = await self._client(), self._dialect
+        body = self._body(request, dialect)
+        while True:  # each round gives up one more feature, and a dialect has few
+            reply = self._api(on_text)
+            try:
+                await self._exchange(client, body, reply)
+            except APIStatusError as refused:
+                error = self._failure(client, refused.status_code, refused.body, refused.response.headers)
+                fixable = type(error) is ModelError and refused.status_code in (400, 422, 500, 501)
+                simpler = dialect.after(as_text(refused.body), request) if fixable else None
+                if simpler and (changed := self._body(request, simpler)) != body:
+                    dialect, body = simpler, changed
+                    continue
+            except TimeoutError:
+                error = ModelError(f"{self.model} sent nothing for {self._timeout:g} s.", retryable=True)
+            except APIConnectionError as lost:
+                cause = scrubbed(str(lost.__cause__ or "") or str(lost), _secrets(client))
+                error = ModelError(f"The connection to {self.model} at {self._server} failed: {cause}", retryable=True)
+            except (APIError, Reported) as reported:
+                error = self._failure(client, None, reported.body, {})
+            except _Garbled:
+                error = ModelError(
+                    f"{self.model} sent a reply that is not of this API: check base_url.", retryable=True
+                )
+            else:
+                if dialect is not self._dialect and body != self._body(request, self._dialect):
+                    self._dialect = dialect
+                return self._response(request, reply)
+            raise error  # out here, so that it does not hold the SDK's error, whose request has the key
+
+    def _body(self, request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
+        messages = normalised(request.messages, self._origin, system_role="no_system_role" not in dialect.adjustments)
+        body = self._api.body(request, messages, dialect, self._stream)
+        for name, value in self._settings.items():
+            if isinstance(value, dict) and isinstance(body.get(name), dict):
+                body[name] = {**value, **body[name]}
+            elif isinstance(value, list) and name in body:
+                body[name] = body[name] + value
+            else:
+                body[name] = value
+        for name in () if "tools" in body else _FOR_TOOLS:
+            body.pop(name, None)
+        return {"model": self.model, "stream": self._stream, **body}
+
+    async def _exchange(self, client: "AsyncOpenAI", body: dict[str, Any], reply: Reply) -> None:
+        from openai import AsyncStream
+
+        now = asyncio.get_running_loop().time
+        slack = self._timeout / 10  # so that the timer is moved now and then, not for each chunk
+        async with asyncio.timeout(self._timeout + slack) as stall:
+            # `post`, not `create`, which spends milliseconds walking a long conversation against its types.
+            answer: Any = await client.post(
+                reply.path,
+                body=body,
+                cast_to=object,
+                options={"max_retries": 0, "security": {"bearer_auth": True}},
+                stream=self._stream,
+                stream_cls=AsyncStream[object],
             )
-            async with stream:
-                async for chunk in stream:
-                    if chunk.usage:
-                        usage = Usage(
-                            model_calls=1,
-                            input_tokens=chunk.usage.prompt_tokens,
-                            output_tokens=chunk.usage.completion_tokens,
-                        )
-                    for choice in chunk.choices:
-                        finish = choice.finish_reason or finish
-                        if choice.delta.content:
-                            text += choice.delta.content
-                            on_text(choice.delta.content)
-                        for part in choice.delta.tool_calls or ():
-                            call = calls.setdefault(part.index, {"id": part.id, "name": "", "arguments": ""})
-                            call["name"] += part.function.name or ""
-                            call["arguments"] += part.function.arguments or ""
-        except openai.APIStatusError as error:
-            status = error.status_code
-            raise ModelError(f"{self.model} answered {status}.", retryable=status == 429 or status >= 500) from None
-        except openai.APIError as error:
-            raise ModelError(f"{self.model} cannot be reached: {error}", retryable=True) from None
-        if finish is None:
-            raise ModelError(f"The stream of {self.model} closed early.", retryable=True)
-        message = ChatMessage(role="assistant", content=text, tool_calls=tuple(ToolCall(**c) for c in calls.values()))
-        return ModelResponse(message=message, usage=usage, finish_reason=finish)
+            try:
+                if not self._stream:
+                    return reply.add(answer)
+                async with answer:
+                    moved = 0.0
+                    async for chunk in answer:
+                        reply.add(chunk)
+                        if now() - moved > slack:
+                            moved = now()
+                            stall.reschedule(moved + self._timeout + slack)
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
+                raise _Garbled from error
+
+    def _failure(self, client: "AsyncOpenAI", status: int | None, body: Any, headers: Mapping[str, str]) -> ModelError:
+        error = failure(self.model, status, body, headers, _secrets(client))
+        if isinstance(error, ContextOverflow) and (window := stated_window(body)):
+            self.context_tokens = min(self.context_tokens or window, int(window * _PROMPT_SHARE))
+        return error
+
+    def _response(self, request: ModelRequest, reply: Reply) -> ModelResponse:
+        if reply.refusal:
+            raise ModelRefused(f"{self.model} refused: {reply.refusal}")
+        if (reply.finish or "").startswith("content_filter"):
+            raise ModelRefused(f"The content filter of {self.model} stopped its reply.")
+        if reply.finish is None or reply.finish in _BROKEN_OFF:
+            raise ModelError(f"The reply of {self.model} ended early.", retryable=True)
+        message = reply.message(self._origin)
+        # An estimate where the server counts nothing, or budgets and limits would never be reached.
+        usage = reply.usage or Usage(
+            model_calls=1, input_tokens=request_tokens(request), output_tokens=message_tokens(message)
+        )
+        finish = "length" if reply.finish == "model_length" else reply.finish
+        return ModelResponse(message=message, usage=priced(usage, self.prices), finish_reason=finish)
 
 
-def _wire(message: ChatMessage) -> dict[str, Any]:
-    wire: dict[str, Any] = {"role": message.role, "content": message.content}
-    if message.tool_call_id:
-        wire["tool_call_id"] = message.tool_call_id
-    if message.tool_calls:
-        wire["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            for call in message.tool_calls
-        ]
-    return wire
+class _Garbled(Exception):
+    """A reply is not JSON, or not in the shape of the API."""
+
+
+def _secrets(client: "AsyncOpenAI") -> list[str]:
+    headers = client.default_headers.items()
+    named = [value for name, value in headers if any(word in name.lower() for word in ("key", "auth", "token"))]
+    given = [client.api_key, client.base_url.password, *named]
+    return [secret.rpartition(" ")[2] for secret in given if isinstance(secret, str)]

@@ -1,31 +1,97 @@
-"""Reading structured output from a model's text."""
+"""Structured output: the schema that a server is given, and reading the answer."""
 
 import json
-from typing import TypeVar
+from functools import lru_cache
+from typing import Any, TypeVar, cast
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PydanticUserError, ValidationError
+
+from runtime_core import ConfigurationError
 
 M = TypeVar("M", bound=BaseModel)
+
+_NOT_STRICT = {"allOf", "not", "if", "patternProperties", "prefixItems", "propertyNames", "uniqueItems"}
+_STRICT_FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 
 
 def problems(error: ValidationError) -> str:
     return "; ".join(f"{'.'.join(map(str, each['loc'])) or 'value'}: {each['msg']}" for each in error.errors()[:10])
 
 
+@lru_cache(maxsize=256)
+def format_instructions(output_type: type[BaseModel]) -> str:
+    if not (isinstance(output_type, type) and issubclass(output_type, BaseModel)):
+        raise ConfigurationError(f"output_type is a pydantic model class, not {output_type!r}: wrap it in one.")
+    try:
+        schema = json.dumps(output_type.model_json_schema(), ensure_ascii=False)
+    except PydanticUserError as error:
+        raise ConfigurationError(
+            f"{output_type.__name__} has no JSON Schema: {error.message.splitlines()[0]}"
+        ) from None
+    return f"Give your final answer as JSON alone, in this schema: {schema}"
+
+
+@lru_cache(maxsize=256)
+def json_schema_format(output_type: type[BaseModel]) -> dict[str, Any]:
+    """In OpenAI's strict mode where the type can be put that way; a free-form dict, for one, cannot."""
+    schema = output_type.model_json_schema()
+    definitions = schema.get("$defs", {})
+    if "$ref" in schema:  # a recursive type, whose root must still be an object
+        schema = {**definitions[schema["$ref"].rpartition("/")[2]], "$defs": definitions}
+    strict = schema.get("type") == "object" and _can_be_strict(schema)
+    return {"name": "output", "strict": strict, "schema": _strict(schema) if strict else schema}
+
+
+def _can_be_strict(schema: dict[str, Any]) -> bool:
+    if _NOT_STRICT & schema.keys() or not schema.keys() & {"type", "$ref", "anyOf", "oneOf", "enum"}:
+        return False
+    if schema.get("type") == "object" and (schema.get("additionalProperties") or "properties" not in schema):
+        return False
+    parts = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
+    parts += [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *([schema["items"]] if "items" in schema else ())]
+    return all(map(_can_be_strict, parts))
+
+
+def _strict(schema: dict[str, Any]) -> dict[str, Any]:
+    if "$ref" in schema:
+        return {"$ref": schema["$ref"]}
+    strict: dict[str, Any] = {}
+    for key, value in schema.items():
+        if key in ("properties", "$defs"):
+            strict[key] = {name: _strict(part) for name, part in value.items()}
+        elif key in ("anyOf", "oneOf"):
+            strict["anyOf"] = [_strict(part) for part in value]
+        elif key == "items":
+            strict[key] = _strict(value)
+        elif key not in ("default", "discriminator") and (key != "format" or value in _STRICT_FORMATS):
+            strict[key] = value
+    if "properties" in strict:
+        strict |= {"required": list(strict["properties"]), "additionalProperties": False}
+    return strict
+
+
 def parse_output(text: str, output_type: type[M]) -> M:
-    """The last JSON object in `text` that fits, whatever surrounds it. Raises `ValueError`, worded for the model."""
-    decoder, objects, start = json.JSONDecoder(strict=False), [], text.find("{")
-    while start >= 0:
-        try:
-            value, end = decoder.raw_decode(text, start)
-            objects.append(value)
-        except (ValueError, RecursionError):
-            end = start + 1
-        start = text.find("{", end)
-    problem = "it holds no complete JSON object"
-    for value in reversed(objects):
+    """The last JSON value in `text` that fits, whatever surrounds it. Raises `ValueError`, worded for the model."""
+    if "{" not in text and (read := getattr(output_type, "_from_text", None)):  # a selector takes a bare name
+        return cast(M, read(text))
+    problem = None
+    for value in reversed(_json_values(text, "{[" if output_type.__pydantic_root_model__ else "{")):
         try:
             return output_type.model_validate_json(json.dumps(value))
         except ValidationError as error:
-            problem = problems(error)
-    raise ValueError(problem)
+            problem = problem or problems(error)
+    raise ValueError(problem or "it holds no complete JSON object")
+
+
+def _json_values(text: str, openers: str) -> list[Any]:
+    decoder, values, position = json.JSONDecoder(strict=False), [], 0
+    while starts := [start for opener in openers if (start := text.find(opener, position)) >= 0]:
+        try:
+            value, position = decoder.raw_decode(text, min(starts))
+            values.append(value)
+        except json.JSONDecodeError as error:
+            # Past what was read, so that a part of a broken object is not taken for the answer.
+            position = max(error.pos, min(starts) + 1)
+        except (ValueError, RecursionError):
+            break
+    return values

@@ -6,7 +6,11 @@ from typing import Any, Protocol, runtime_checkable
 
 from pydantic import BaseModel
 
+from runtime_core import ConfigurationError
+
 from .._messages import ChatMessage, Usage
+
+DEFAULT_RETRIES = 4
 
 
 class ToolSpec(BaseModel, frozen=True):
@@ -19,6 +23,8 @@ class ToolSpec(BaseModel, frozen=True):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ModelRequest:
+    """The schema of `output_type` is in the system message too, so a model is free to ignore the field."""
+
     agent: str
     messages: Sequence[ChatMessage]
     tools: Sequence[ToolSpec] = ()
@@ -26,6 +32,8 @@ class ModelRequest:
 
 
 class ModelResponse(BaseModel, frozen=True):
+    """A `finish_reason` of `length` says that the message is cut short."""
+
     message: ChatMessage
     usage: Usage = Usage(model_calls=1)
     finish_reason: str = "stop"
@@ -33,5 +41,24 @@ class ModelResponse(BaseModel, frozen=True):
 
 @runtime_checkable
 class Model(Protocol):
+    """A model may also have `prepare()`, `model`, `retries`, `rate_limit` and `context_tokens`, like `OpenAIModel`."""
+
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelResponse:
         """Make one attempt, and pass text to `on_text` as it arrives. Raises `ModelError`; Retinue retries."""
+
+
+def check_model(model: object, user: str) -> None:
+    if isinstance(model, type) or not hasattr(model, "complete"):
+        # Only the type: what is passed by mistake is often a client or a key.
+        raise ConfigurationError(f"{user} needs a model such as OpenAIModel(...), not a {type(model).__name__}.")
+
+
+def prepare(model: Model) -> None:
+    if hook := getattr(model, "prepare", None):
+        hook()
+
+
+def at_least(least: float, **settings: float | None) -> None:
+    for name, value in settings.items():
+        if value is not None and not (isinstance(value, int | float) and value >= least):
+            raise ConfigurationError(f"{name} must be a number, {least:g} or more, not {value!r}.")

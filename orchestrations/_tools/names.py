@@ -1,11 +1,18 @@
-"""Tool names for agents whose own names a server would refuse."""
+"""Tool names that every server takes."""
 
 import re
 import unicodedata
 from collections.abc import Iterable
 from hashlib import blake2b
 
+from runtime_core import ConfigurationError
+
 _LONGEST = 64
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(rf"[A-Za-z0-9_-]{{1,{_LONGEST}}}", name):
+        raise ConfigurationError(f"Models take no tool called {name!r}: pass name= with up to 64 of A-Z, 0-9, _ and -.")
 
 
 def legal_names(prefix: str, names: Iterable[str]) -> dict[str, str]:

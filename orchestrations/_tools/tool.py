@@ -1,14 +1,12 @@
 """Functions as tools."""
 
+import copy
 import inspect
-import re
-import typing
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeAlias, overload
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 import docstring_parser
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, PydanticUserError, create_model
 from pydantic_core import to_json
 
 from runtime_core import ConfigurationError
@@ -16,76 +14,109 @@ from runtime_core import ConfigurationError
 from .._callables import call
 from .._models.protocol import ToolSpec
 from .._requests import Deadline
+from .base import Approval, BaseTool
+from .context import ToolContext as ToolContext
+from .parameters import Parameters, underlying
 
-Approval: TypeAlias = bool | Callable[[dict[str, Any]], bool]
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ToolContext:
-    """Given to a parameter of this type. `idempotency_key` is the same in every try of one call."""
-
-    run_id: str
-    agent: str
-    idempotency_key: str
-    metadata: Mapping[str, JsonValue]
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
-class Tool:
-    """A function with its schema. Calling it calls the function."""
+class ToolOptions(TypedDict, total=False):
+    name: str | None
+    description: str | None
+    requires_approval: Approval
+    deadline: Deadline | None
+    timeout: float | None
+    retries: int
+    repeatable: bool
+
+
+class Tool(BaseTool, Generic[P, R]):
+    """A function with its schema, as `tool` makes it. Calling it calls the function."""
 
     def __init__(
         self,
-        fn: Callable[..., Any],
+        fn: Callable[P, R],
         *,
         name: str | None = None,
         description: str | None = None,
         requires_approval: Approval = False,
         deadline: Deadline | None = None,
+        timeout: float | None = None,
+        retries: int = 0,
+        repeatable: bool = True,
     ) -> None:
-        self.name = name or str(getattr(fn, "__name__", ""))
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
-            raise ConfigurationError(f"Models take no tool called {self.name!r}: pass name= with A-Z, 0-9, _ and -.")
-        self.requires_approval = requires_approval
-        self.deadline = deadline
-        self._fn = fn
-        docs = docstring_parser.parse(inspect.getdoc(fn) or "")
+        if not callable(fn):
+            raise ConfigurationError(f"A tool is a function, an MCPServer or member.as_tool(), not {fn!r}.")
+        self._fn: Callable[..., Any] = fn._fn if isinstance(fn, Tool) else fn
+        target, _ = underlying(self._fn)
+        name = name or str(getattr(target, "__name__", type(target).__name__))
+        if inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target):
+            raise ConfigurationError(f"The tool {name!r} is a generator: return its whole result.")
+        documented = target if hasattr(target, "__name__") or not type(target).__call__.__doc__ else target.__call__
+        docs = docstring_parser.parse(inspect.getdoc(documented) or "")
+        self._unbound = _awaits_instance(self._fn)
         notes = {param.arg_name: param.description for param in docs.params}
-        hints = typing.get_type_hints(fn, include_extras=True)
-        parameters = inspect.signature(fn).parameters
-        self._context = [name for name in parameters if hints.get(name) is ToolContext]
-        fields: dict[str, Any] = {
-            name: (hints.get(name, Any), Field(... if p.default is p.empty else p.default, description=notes.get(name)))
-            for name, p in parameters.items()
-            if name not in self._context
-        }
-        try:
-            self._arguments: type[BaseModel] = create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
-            schema = self._arguments.model_json_schema()
-        except PydanticUserError as error:
-            raise ConfigurationError(f"The parameters of the tool {self.name!r} have no JSON form.") from error
-        self.spec = ToolSpec(
-            name=self.name, description=description or (docs.description or "").strip(), parameters=schema
+        self._parameters = Parameters(name, self._fn, notes, method=self._unbound)
+        description = (docs.description or "").strip() if description is None else description
+        super().__init__(
+            ToolSpec(name=name, description=description, parameters=self._parameters.schema),
+            requires_approval=requires_approval,
+            deadline=deadline,
+            timeout=timeout,
+            retries=retries,
+            repeatable=repeatable,
         )
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._fn(*args, **kwargs)
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self._fn(*args, **kwargs)
+        return result
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+        """A decorated method is bound like any other."""
+        if instance is None or not self._unbound:
+            return self
+        bound = copy.copy(self)
+        bound._fn, bound._unbound = MethodType(self._fn, instance), False
+        return bound
 
     def _validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        return dict(self._arguments.model_validate(arguments))
+        return self._parameters.validate(arguments)
 
     async def _run(self, arguments: dict[str, Any], context: ToolContext) -> str:
-        result = await call(self._fn, **arguments, **dict.fromkeys(self._context, context))
-        return result if isinstance(result, str) else to_json(result, fallback=str).decode()
+        args, kwargs = self._parameters.bind(arguments, context)
+        result = await call(self._fn, *args, **kwargs)
+        if isinstance(result, str):
+            return str.__str__(result)
+        try:
+            return to_json(result, fallback=str).decode()
+        except ValueError:  # the work is done, so the model must not hear that it failed
+            return repr(result)
+
+
+def _awaits_instance(fn: Callable[..., Any]) -> bool:
+    return inspect.isfunction(fn) and next(iter(inspect.signature(fn).parameters), None) == "self"
 
 
 @overload
-def tool(fn: Callable[..., Any], /, **options: Any) -> Tool: ...
+def tool(fn: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
 
 
 @overload
-def tool(**options: Any) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 
 
-def tool(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Make a function a tool, with the options of `Tool`."""
-    return Tool(fn, **options) if fn else lambda fn: Tool(fn, **options)
+def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
+    """Make a function a tool. Its schema comes from its type hints and its docstring.
+
+    Args:
+        name: Defaults to the function's.
+        description: Defaults to the docstring.
+        requires_approval: Whether a person must agree first, or a function from the arguments to that.
+        deadline: For how long the tool's requests wait for a person.
+        timeout: Seconds for one try.
+        retries: How often it is tried again after an exception or a timeout, before the model is told.
+        repeatable: If false, a call that a crash left unfinished runs again only when a person says so.
+    """
+    return Tool(fn, **options) if fn is not None else lambda fn: Tool(fn, **options)

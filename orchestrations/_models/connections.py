@@ -1,0 +1,37 @@
+"""The HTTP connections of all models: one pool for each event loop, closed when that loop shuts down."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncGenerator
+from functools import cache
+
+import httpx2
+from openai import DefaultAioHttpClient
+
+# Far above any worker's concurrency, which is the limit that counts.
+_LIMITS = httpx2.Limits(max_connections=100_000)
+
+_pools: dict[asyncio.AbstractEventLoop, tuple[httpx2.AsyncClient, AsyncGenerator[httpx2.AsyncClient, None]]] = {}
+
+
+@cache
+def certificates() -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
+
+
+async def pool() -> httpx2.AsyncClient:
+    loop = asyncio.get_running_loop()
+    if loop not in _pools:
+        owner = _own(loop)
+        _pools[loop] = await anext(owner), owner
+    return _pools[loop][0]
+
+
+async def _own(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[httpx2.AsyncClient, None]:
+    # A generator, because closing those is the one thing that a loop does for others as it shuts down.
+    client = DefaultAioHttpClient(limits=_LIMITS, verify=certificates())
+    try:
+        yield client
+    finally:
+        del _pools[loop]
+        await client.aclose()

@@ -1,0 +1,80 @@
+"""The Responses API, used without state on the server: any worker can go on with a conversation."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from .._messages import Usage
+from .conversation import Outgoing
+from .dialect import Dialect
+from .output import json_schema_format
+from .protocol import ModelRequest
+from .reply import PartialCall, Reply, Reported, argument_text
+
+_ENDS = {"response.completed", "response.incomplete", "response.failed"}
+
+
+class Response(Reply):
+    path = "/responses"
+
+    @staticmethod
+    def body(request: ModelRequest, messages: list[Outgoing], dialect: Dialect, stream: bool) -> dict[str, Any]:
+        body: dict[str, Any] = {"input": [item for message in messages for item in _items(message)], "store": False}
+        if "no_encrypted_reasoning" not in dialect.adjustments:
+            body["include"] = ["reasoning.encrypted_content"]
+        if request.tools:
+            body["tools"] = [{"type": "function", **dict(tool), "strict": False} for tool in request.tools]
+        if form := dialect.format(request):
+            schema = json_schema_format(request.output_type) if form == "json_schema" else {}
+            body["text"] = {"format": {"type": form, **schema}}
+        return body
+
+    def add(self, chunk: dict[str, Any]) -> None:
+        kind = chunk.get("type")
+        if kind == "response.output_text.delta":
+            self.say(chunk["delta"])
+        elif kind == "error":
+            raise Reported(chunk)
+        elif kind in _ENDS:
+            self._end(chunk["response"])
+        elif chunk.get("object") == "response":
+            self._end(chunk)
+
+    def _end(self, response: dict[str, Any]) -> None:
+        if response.get("error") or response.get("status") == "failed":
+            raise Reported(response.get("error"))
+        streamed = bool(self.texts)
+        for item in response.get("output") or ():
+            if item["type"] == "function_call":
+                self.calls.append(PartialCall(item.get("call_id", ""), item["name"], argument_text(item["arguments"])))
+            elif item["type"] == "reasoning" and item.get("encrypted_content"):
+                self.kept.setdefault("reasoning", []).append(item)
+            elif item["type"] == "message":
+                for part in item["content"]:
+                    self.refusal += part.get("refusal") or ""
+                    if part.get("text") and not streamed:
+                        self.say(part["text"])
+        if cut := (response.get("incomplete_details") or {}).get("reason"):
+            self.finish = "content_filter" if cut == "content_filter" else "length"
+        else:
+            self.finish = "tool_calls" if self.calls else "stop"
+        if usage := response.get("usage"):
+            self.usage = Usage(
+                model_calls=1,
+                input_tokens=usage["input_tokens"],
+                output_tokens=usage["output_tokens"],
+                cached_tokens=(usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
+            )
+
+
+def _items(message: Outgoing) -> Iterator[dict[str, Any]]:
+    text = message.text
+    yield from message.kept.get("reasoning", ())
+    if message.role == "tool":
+        yield {"type": "function_call_output", "call_id": message.call_id, "output": text}
+    elif message.images:
+        images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in message.images]
+        yield {"type": "message", "role": message.role, "content": [{"type": "input_text", "text": text}, *images]}
+    elif text:
+        yield {"type": "message", "role": message.role, "content": text}
+    for call in message.calls:
+        yield {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
