@@ -1,30 +1,58 @@
 """What all commands share: their flags, and how they run and fail."""
 
-from collections.abc import Coroutine
-from typing import Annotated, Any, TypeVar
+import os
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
+
+from .exits import Exit, of_error
+
+if TYPE_CHECKING:
+    from orchestrations import Client
 
 T = TypeVar("T")
 
 AppPath = Annotated[str, typer.Argument(metavar="APP", help="app.py or package.module, optionally with :attribute.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 Redis = Annotated[str | None, typer.Option("--redis", metavar="URL", help="Default: RETINUE_REDIS_URL.")]
 Namespace = Annotated[str | None, typer.Option("--namespace", metavar="NAME", help="Default: RETINUE_NAMESPACE.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
-    """Run a command's body. An error of Retinue's own becomes one line, and exit code 1."""
+    """Run a command's body. An error of Retinue's own becomes one line, and an exit code."""
     import uvloop
 
     from runtime_core import RetinueError
 
-    from ..terminal import printable
+    from ..terminal import one_line
 
     try:
-        return uvloop.run(work)
+        result = uvloop.run(work)
+        sys.stdout.flush()
+        return result
     except RetinueError as error:
-        typer.echo(f"Error: {printable(' '.join(str(error).split()))}", err=True)
-        raise typer.Exit(1) from None
+        typer.echo(f"Error: {one_line(str(error))}", err=True)
+        raise typer.Exit(of_error(error)) from None
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would complain
+        raise typer.Exit(Exit.BROKEN_PIPE) from None
     except KeyboardInterrupt:
-        raise typer.Exit(130) from None
+        raise typer.Exit(Exit.INTERRUPTED) from None
+
+
+def with_client(
+    redis: str | None, namespace: str | None, body: Callable[["Client"], Awaitable[Exit | None]], app: str | None = None
+) -> None:
+    """Run a command's body with a client, and exit with the code that it returns."""
+    from orchestrations import Client
+
+    from ..settings import load_settings
+
+    async def main() -> Exit | None:
+        async with load_settings(redis, namespace).runtime() as runtime:
+            return await body(Client(runtime, app))
+
+    raise typer.Exit(run(main()) or Exit.OK)

@@ -1,5 +1,270 @@
-"""Commands that start, inspect and steer runs."""
+"""Commands that start, follow and steer runs."""
+
+import math
+from json import loads
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from .exits import Exit
+from .options import Json, Namespace, Redis, RunId, with_client
+
+if TYPE_CHECKING:
+    from orchestrations import Budget, Client, Request, RunStatus
+
 commands = typer.Typer()
+
+
+def _positive(value: float | None) -> float | None:
+    if value is not None and not 0 < value < math.inf:
+        raise typer.BadParameter("give a number above 0.")
+    return value
+
+
+NewId = Annotated[str | None, typer.Option("--run-id", metavar="ID", help="The same id gives the same run again.")]
+Detach = Annotated[bool, typer.Option("--detach", "-d", help="Print the run's id, and do not wait.")]
+Timeout = Annotated[
+    float | None, typer.Option(metavar="SECONDS", callback=_positive, help="Stop waiting. The run goes on.")
+]
+Tokens = Annotated[int | None, typer.Option("--max-tokens", metavar="N", min=0, help="The run's budget of tokens.")]
+Cost = Annotated[float | None, typer.Option("--max-cost", metavar="X", callback=_positive, help="Its budget of money.")]
+Turns = Annotated[int | None, typer.Option("--max-turns", metavar="N", min=0, help="Its budget of turns.")]
+Time = Annotated[
+    float | None, typer.Option("--max-time", metavar="SECONDS", callback=_positive, help="Cancel it after this long.")
+]
+
+
+@commands.command()
+def submit(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="app.orchestration, or the orchestration alone.")],
+    task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="What to do. - reads standard input.")] = None,
+    run_id: NewId = None,
+    conversation: Annotated[str | None, typer.Option(metavar="ID", help="The conversation to continue.")] = None,
+    metadata: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="For the tools. Repeatable.")] = None,
+    detach: Detach = False,
+    timeout: Timeout = None,
+    tokens: Tokens = None,
+    cost: Cost = None,
+    turns: Turns = None,
+    time: Time = None,
+    file: Annotated[str | None, typer.Option(metavar="PATH", help="A batch: JSON Lines, a task a line, or -.")] = None,
+    concurrency: Annotated[int, typer.Option(metavar="N", min=1, help="A batch's runs in flight at once.")] = 16,
+    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Retry a batch's failed runs.")] = False,
+    json: Json = False,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Start a run and stream it, or run a file of tasks."""
+    if (task is None) == (file is None):
+        raise typer.BadParameter("give either a TASK or --file.")
+    if file is not None and (conversation or timeout):
+        raise typer.BadParameter("--conversation and --timeout are for a single TASK. A batch takes --max-time.")
+    if file is None and retry_failed:
+        raise typer.BadParameter("--retry-failed is for a batch. For one run, use `retinue retry`.")
+    pairs = _pairs(metadata or [])
+
+    async def body(client: "Client") -> Exit:
+        from ..console.following import attend
+        from ..console.task_files import read_tasks, read_text
+
+        budget = _budget(tokens, cost, turns, time)
+        if file is not None:
+            from ..console.batches import Batch
+
+            return await Batch(
+                client=client,
+                orchestration=name,
+                prefix=run_id or "batch",
+                concurrency=concurrency,
+                budget=budget,
+                metadata=pairs,
+                detach=detach,
+                retry_failed=retry_failed,
+            ).run(read_tasks(file))
+        text = read_text("-").strip() if task == "-" else task or ""
+        run = await client.submit(
+            name, text, run_id=run_id, conversation_id=conversation, budget=budget, metadata=pairs
+        )
+        return await attend(run, detach=detach, json=json, timeout=timeout)
+
+    with_client(redis, namespace, body)
+
+
+@commands.command()
+def watch(
+    run_id: RunId,
+    after: Annotated[str | None, typer.Option(metavar="CURSOR", help="Skip the events up to this one.")] = None,
+    timeout: Timeout = None,
+    json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Stream a run from its start to its end."""
+
+    async def body(client: "Client") -> Exit:
+        from ..console.display import Display
+        from ..console.following import follow, follow_silently
+        from ..console.screen import Screen, print_json
+
+        run = await client.run(run_id)
+        if json:
+            return await follow_silently(
+                run, lambda event: print_json(event.model_dump(mode="json")), after=after, timeout=timeout
+            )
+        return await follow(run, Display(Screen()), after=after, timeout=timeout)
+
+    with_client(redis, namespace, body)
+
+
+@commands.command()
+def answer(
+    run_id: RunId,
+    request_id: Annotated[str | None, typer.Argument(metavar="[REQUEST]", help="Needed if several are open.")] = None,
+    approve: Annotated[bool, typer.Option("--approve", help="Approve a tool call, a reply or a plan.")] = False,
+    deny: Annotated[bool, typer.Option("--deny", help="Refuse a tool call.")] = False,
+    text: Annotated[str | None, typer.Option(help="A reply, guidance, or the reason for --deny.")] = None,
+    arguments: Annotated[str | None, typer.Option(metavar="JSON", help="With --approve: use these instead.")] = None,
+    json: Json = False,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Answer a run's request. Without an answer, it prompts for one."""
+    if approve and deny:
+        raise typer.BadParameter("give either --approve or --deny.")
+    edited = None if arguments is None else _json_object(arguments)
+
+    async def body(client: "Client") -> Exit | None:
+        from orchestrations import Answer, InvalidAnswer
+
+        from ..console.display import Display
+        from ..console.prompts import ask, can_prompt, how_to_answer
+        from ..console.screen import Screen, print_json
+
+        run, screen = await client.run(run_id), Screen()
+        request = _open_request(await run.status(), request_id)
+        given = Answer(approve=approve if approve or deny else None, text=text, arguments=edited)
+        if given == Answer() and can_prompt() and not json:
+            Display(screen).request(request)
+            try:
+                given = await ask(screen, request)
+            except EOFError:
+                return Exit.INTERRUPTED
+        try:
+            await run.answer(request.id, **dict(given))
+        except InvalidAnswer as error:
+            raise InvalidAnswer(f"{error} It is still open: {how_to_answer(request)}") from None
+        if json:
+            print_json({"run_id": run_id, "request_id": request.id, **given.model_dump(mode="json")})
+        else:
+            screen.line(f"Answered the {request.kind} request {request.id} of {run_id}.")
+        return None
+
+    with_client(redis, namespace, body)
+
+
+@commands.command()
+def cancel(run_id: RunId, json: Json = False, redis: Redis = None, namespace: Namespace = None) -> None:
+    """Stop a run's work now."""
+
+    async def body(client: "Client") -> None:
+        from orchestrations import RunConflict
+
+        from ..console.screen import Screen, print_json
+
+        run = await client.run(run_id)
+        if not await run.cancel() and (state := (await run.status()).state) in ("completed", "failed"):
+            raise RunConflict(f"The run {run_id!r} has already {state}: there is nothing to cancel.")
+        print_json({"run_id": run_id, "cancelled": True}) if json else Screen().line(f"Cancelled {run_id}.")
+
+    with_client(redis, namespace, body)
+
+
+@commands.command()
+def retry(
+    original: RunId,
+    run_id: NewId = None,
+    detach: Detach = False,
+    timeout: Timeout = None,
+    tokens: Tokens = None,
+    cost: Cost = None,
+    turns: Turns = None,
+    time: Time = None,
+    json: Json = False,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Go on from where a run failed, repeating no finished work."""
+
+    async def body(client: "Client") -> Exit:
+        from ..console.following import attend
+
+        run = await (await client.run(original)).retry(run_id=run_id, budget=_budget(tokens, cost, turns, time))
+        return await attend(run, detach=detach, json=json, timeout=timeout)
+
+    with_client(redis, namespace, body)
+
+
+@commands.command()
+def fork(
+    original: RunId,
+    turn: Annotated[int | None, typer.Option(metavar="N", min=0, help="Keep this many turns. Default: all.")] = None,
+    message: Annotated[str | None, typer.Option(help="Said next. At turn 0 it replaces the task.")] = None,
+    run_id: NewId = None,
+    detach: Detach = False,
+    timeout: Timeout = None,
+    tokens: Tokens = None,
+    cost: Cost = None,
+    turns: Turns = None,
+    time: Time = None,
+    json: Json = False,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Start a new conversation from a turn of a run."""
+
+    async def body(client: "Client") -> Exit:
+        from ..console.following import attend
+
+        budget = _budget(tokens, cost, turns, time)
+        run = await (await client.run(original)).fork(turn, message=message, run_id=run_id, budget=budget)
+        return await attend(run, detach=detach, json=json, timeout=timeout)
+
+    with_client(redis, namespace, body)
+
+
+def _budget(tokens: int | None, cost: float | None, turns: int | None, time: float | None) -> "Budget | None":
+    from orchestrations import Budget
+
+    budget = Budget(tokens=tokens, cost=cost, turns=turns, time=time)
+    return None if budget == Budget() else budget
+
+
+def _pairs(words: list[str]) -> dict[str, Any]:
+    parts = [word.partition("=") for word in words]
+    if not all(key and sign for key, sign, _ in parts):
+        raise typer.BadParameter("write it as KEY=VALUE.", param_hint="--metadata")
+    return {key: value for key, _, value in parts}
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        value = loads(text)
+    except ValueError as error:
+        raise typer.BadParameter(f"it is not JSON ({error}).", param_hint="--arguments") from None
+    if not isinstance(value, dict):
+        raise typer.BadParameter('give a JSON object, such as {"amount": 5}.', param_hint="--arguments")
+    return value
+
+
+def _open_request(status: "RunStatus", request_id: str | None) -> "Request":
+    from orchestrations import RequestClosed
+    from runtime_core import ConfigurationError
+
+    found = [request for request in status.requests if request_id in (None, request.id)]
+    if len(found) > 1:
+        choices = ", ".join(f"{request.id} ({request.tool or request.kind})" for request in found)
+        raise ConfigurationError(f"The run {status.run_id!r} has several open requests. Name one of {choices}.")
+    if not found:
+        which = f" {request_id!r}: it was answered, expired or withdrawn" if request_id else f": it is {status.state}"
+        raise RequestClosed(f"The run {status.run_id!r} has no open request{which}.")
+    return found[0]

@@ -1,0 +1,174 @@
+"""Commands that read and delete what runs have left in Redis. They need no worker or coordinator."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+import typer
+
+from .exits import Exit
+from .options import Json, Namespace, Redis, RunId, with_client
+
+if TYPE_CHECKING:
+    from orchestrations import Client
+    from runtime_core import Page
+
+commands = typer.Typer()
+
+State = StrEnum("State", "queued running waiting blocked completed failed cancelled")
+AppName = Annotated[str | None, typer.Option("--app", metavar="NAME", help="Only this app's.")]
+Limit = Annotated[int, typer.Option(metavar="N", min=1, max=1000, help="The size of a page.")]
+After = Annotated[str | None, typer.Option(metavar="CURSOR", help="Go on after an earlier page.")]
+Conversation = Annotated[str, typer.Argument(metavar="CONVERSATION", help="By default, its first run's id.")]
+
+
+@commands.command()
+def runs(
+    state: Annotated[State | None, typer.Option(metavar="STATE", help=f"One of {', '.join(State)}.")] = None,
+    app: AppName = None,
+    orchestration: Annotated[str | None, typer.Option(metavar="NAME", help="Only this orchestration's.")] = None,
+    conversation: Annotated[str | None, typer.Option(metavar="ID", help="Only this conversation's.")] = None,
+    limit: Limit = 20,
+    after: After = None,
+    json: Json = False,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """List runs, the newest first."""
+    if orchestration and not app and "." in orchestration:
+        app, _, orchestration = orchestration.partition(".")
+
+    async def body(client: "Client") -> None:
+        from ..console.reports import print_runs
+
+        page = await client.runs(
+            state=cast(Any, state and state.value),
+            orchestration=orchestration,
+            conversation_id=conversation,
+            after=after,
+            limit=limit,
+        )
+        _print_page(page, print_runs, "No runs.", json)
+
+    with_client(redis, namespace, body, app)
+
+
+@commands.command()
+def show(run_id: RunId, json: Json = False, redis: Redis = None, namespace: Namespace = None) -> None:
+    """Print a run's status, transcript and open requests."""
+
+    async def body(client: "Client") -> None:
+        from ..console.reports import as_data, outcome, print_run
+        from ..console.screen import Screen, print_json
+
+        run = await client.run(run_id)
+        if json:
+            print_json({**await outcome(run), "transcript": as_data(await run.transcript())})
+        else:
+            print_run(Screen(), await run.status(), await run.transcript())
+
+    with_client(redis, namespace, body)
+
+
+@commands.command()
+def requests(
+    app: AppName = None,
+    limit: Limit = 20,
+    after: After = None,
+    json: Json = False,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """List the open requests of all runs, the oldest first."""
+
+    async def body(client: "Client") -> None:
+        from ..console.reports import print_requests
+
+        _print_page(await client.requests(after=after, limit=limit), print_requests, "No open requests.", json)
+
+    with_client(redis, namespace, body, app)
+
+
+@commands.command()
+def export(
+    conversation: Conversation,
+    json: Annotated[bool, typer.Option("--json", help="Print it on one line.")] = False,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Print a conversation's runs and transcript as JSON."""
+
+    async def body(client: "Client") -> None:
+        from json import dumps
+
+        print(dumps(await client.export_conversation(conversation), indent=None if json else 2))
+
+    with_client(redis, namespace, body)
+
+
+@commands.command()
+def delete(
+    conversation: Conversation,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Needed without a terminal.")] = False,
+    json: Json = False,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Delete a conversation for good, with its runs and requests."""
+
+    async def body(client: "Client") -> Exit:
+        from ..console.prompts import can_prompt, confirm
+        from ..console.screen import Screen, print_json
+
+        screen = Screen()
+        if not yes:
+            if not can_prompt():
+                Screen(stderr=True).line("Error: Deleting cannot be undone: add --yes.")
+                return Exit.USAGE
+            if not await confirm(screen, f"Delete the conversation {conversation!r} for good?"):
+                return Exit.ERROR
+        await client.delete_conversation(conversation)
+        print_json({"conversation_id": conversation, "deleted": True}) if json else screen.line("Deleted.")
+        return Exit.OK
+
+    with_client(redis, namespace, body)
+
+
+@commands.command()
+def graph(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="An orchestration, an app, or an APP. Default: all.")
+    ] = None,
+    mermaid: Annotated[bool, typer.Option("--mermaid", help="Print a Mermaid flowchart.")] = False,
+    json: Json = False,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Draw the teams that are registered, or those of an APP."""
+    from ..console.graphs import print_graphs, print_registered
+    from ..loading import is_importable, load_app
+    from ..settings import load_settings
+    from .options import run
+
+    form = "json" if json else "mermaid" if mermaid else "text"
+
+    async def from_code(target: str) -> None:
+        load_settings(redis, namespace)
+        app = load_app(target)._info()
+        print_graphs([(app, team) for team in app.orchestrations], form)
+
+    if name and is_importable(name):
+        run(from_code(name))
+    else:
+        with_client(redis, namespace, lambda client: print_registered(client, name, form))
+
+
+def _print_page(page: "Page[Any]", table: Any, empty: str, json: bool) -> None:
+    import shlex
+
+    from ..console.screen import Screen, print_json
+
+    if json:
+        return print_json({"items": [item.model_dump(mode="json") for item in page.items], "next": page.next})
+    table(Screen(), page.items) if page.items else Screen().line(empty)
+    if page.next:
+        Screen(stderr=True).line((f"For the next page, add --after {shlex.quote(page.next)}", "dim"))

@@ -1,0 +1,1 @@
+"""Runs on a terminal: following them, answering them, and reporting on them."""

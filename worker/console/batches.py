@@ -1,0 +1,141 @@
+"""Many tasks, a bounded number at a time.
+
+A batch keeps no state of its own. Each run's id follows from its task, so a second start finds the runs of the first.
+"""
+
+import asyncio
+import hashlib
+import json
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from orchestrations import Budget, Client, NotFound, OrchestrationResult, RunCancelled, RunConflict, RunFailed
+from runtime_core import LimitExceeded
+
+from ..commands.exits import Exit
+from .prompts import how_to_answer
+from .reports import outcome
+from .screen import Screen, print_json
+from .task_files import Line
+
+_STATUS_POLL = 3.0
+
+
+@dataclass(kw_only=True)
+class Batch:
+    client: Client
+    orchestration: str
+    prefix: str
+    concurrency: int
+    budget: Budget | None
+    metadata: Mapping[str, Any]
+    detach: bool
+    retry_failed: bool
+    _screen: Screen = field(default_factory=lambda: Screen(stderr=True))
+    _told: set[str] = field(default_factory=set)
+    _states: Counter[str] = field(default_factory=Counter)
+
+    async def run(self, lines: Sequence[Line]) -> Exit:
+        """Print one result a line, in the file's order."""
+        self.orchestration = ".".join(await self.client._resolve(self.orchestration))
+        todo = iter(enumerate(zip(lines, self._run_ids(lines), strict=True)))
+        finished: dict[int, dict[str, Any]] = {}
+        printed = 0
+        progress = Progress(
+            *(BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}")),
+            console=self._screen,
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),
+            disable=not self._screen.is_interactive,
+        )
+        self._screen.soft_wrap = True  # results pass through it when they share its terminal
+        bar = progress.add_task("", total=len(lines))
+
+        async def work() -> None:
+            nonlocal printed
+            for index, (line, run_id) in todo:
+                finished[index] = result = await self._result(line, run_id)
+                self._states[result["state"]] += 1
+                progress.update(bar, advance=1, description=self._tally())
+                while printed in finished:
+                    print_json(finished.pop(printed))
+                    printed += 1
+
+        workers = [asyncio.create_task(work()) for _ in range(min(self.concurrency, len(lines)))]
+        try:
+            with progress:
+                await asyncio.gather(*workers)
+        except asyncio.CancelledError:
+            self._screen.line("Interrupted. The same command goes on from here, and repeats no finished task.")
+            raise
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await asyncio.gather(*workers, return_exceptions=True)
+        self._screen.line(
+            f"{self._tally()}.", "--retry-failed tries the failed ones again." * ("failed" in self._states)
+        )
+        if self._states["rejected"] or (self._states["failed"] and not self.detach):
+            return Exit.RUN_FAILED
+        return Exit.RUN_CANCELLED if self._states["cancelled"] and not self.detach else Exit.OK
+
+    def _tally(self) -> str:
+        return ", ".join(f"{number} {state}" for state, number in self._states.most_common())
+
+    def _metadata(self, line: Line) -> dict[str, Any]:
+        return {**self.metadata, **(line.task.metadata or {})}
+
+    def _run_ids(self, lines: Sequence[Line]) -> list[str]:
+        """By content and not by position, so that lines can be added or moved between two starts."""
+        ids, seen = [], Counter[str]()
+        for line in lines:
+            content = json.dumps([self.orchestration, line.task.task, self._metadata(line)], sort_keys=True)
+            seen[content] += 1
+            digest = hashlib.blake2b(f"{content}{seen[content]}".encode(), digest_size=8).hexdigest()
+            ids.append(line.task.run_id or f"{self.prefix}-{digest}")
+        return ids
+
+    async def _result(self, line: Line, run_id: str) -> dict[str, Any]:
+        given = {"line": line.number, "task": line.task.task}
+        try:
+            run = await self.client.submit(
+                self.orchestration, line.task.task, run_id=run_id, budget=self.budget, metadata=self._metadata(line)
+            )
+            run = await self._latest_try(run)
+        except (RunConflict, LimitExceeded) as error:
+            return {**given, "run_id": run_id, "state": "rejected", "error": str(error), "result": None}
+        if not self.detach:
+            await self._wait(run)
+        return {**given, **await outcome(run), **given}
+
+    async def _latest_try(self, first: OrchestrationResult) -> OrchestrationResult:
+        run = first
+        for number in count(1):
+            if (await run.status()).state != "failed":
+                break
+            run_id = f"{first.run_id}-retry{number}"
+            try:
+                run = await self.client.run(run_id)
+            except NotFound:
+                return await run.retry(run_id=run_id, budget=self.budget) if self.retry_failed else run
+        return run
+
+    async def _wait(self, run: OrchestrationResult) -> None:
+        while True:
+            with suppress(TimeoutError):
+                with suppress(RunFailed, RunCancelled):
+                    await run.get(timeout=_STATUS_POLL)
+                return
+            status = await run.status()
+            notes = [f"Waiting for an answer: {how_to_answer(request)}" for request in status.requests]
+            for note in [f"Waiting. {status.waiting_for}"] if status.waiting_for else notes:
+                if note not in self._told:
+                    self._told.add(note)
+                    self._screen.line((note, "yellow"))

@@ -1,0 +1,122 @@
+"""Following one run to its end."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+from orchestrations import ChatMessage, Event, OrchestrationResult, Request
+from runtime_core import RetinueError
+
+from ..commands.exits import Exit, of_state
+from .display import Display
+from .prompts import can_prompt, how_to_answer, is_open, put_to_person
+from .reports import outcome, print_end
+from .screen import Screen, command, compact, print_json
+
+_STATUS_POLL = 1.0
+
+
+async def attend(run: OrchestrationResult, *, detach: bool, json: bool, timeout: float | None) -> Exit:
+    """What `submit`, `retry` and `fork` do with the run that they have started."""
+    if detach:
+        print_json(await outcome(run)) if json else print(run.run_id)
+        return Exit.OK
+    if not json:
+        return await follow(run, Display(Screen()), timeout=timeout)
+    code = await follow_silently(run, lambda event: None, timeout=timeout)
+    print_json(await outcome(run))
+    return code
+
+
+async def follow(
+    run: OrchestrationResult,
+    display: Display,
+    *,
+    after: str | None = None,
+    timeout: float | None = None,
+    observe: Callable[[Event], None] = lambda event: None,
+) -> Exit:
+    """Print the run as it happens, and prompt for its requests if there is a terminal."""
+    screen, status, said = display.screen, await run.status(), set[int]()
+    screen.line(("Run", "dim"), (run.run_id, "bold"), (f"of {status.app}.{status.orchestration}", "dim"))
+    prompting = can_prompt()
+    async with _attending(run, display.note, timeout):
+        display.start()
+        try:
+            async for event in run.events(after=after):
+                display.show(event)
+                observe(event)
+                if event.message:
+                    said.add(hash(event.text))
+                if event.request and await is_open(run, event.request):
+                    prompting = await _attend_to(event.request, run, display, prompting)
+        finally:
+            display.stop()
+    status = await run.status()
+    if status.state == "completed":
+        result = await run.get()
+        parts = result if isinstance(result, list) else [result]
+        if not all(isinstance(part, ChatMessage) and (hash(part.content) in said or part.error) for part in parts):
+            display.note("Result", "bold")
+            for part in parts:
+                screen.block(str(part) if isinstance(part, ChatMessage | str) else compact(part))
+    screen.print()
+    print_end(screen, status)
+    return of_state(status.state)
+
+
+async def follow_silently(
+    run: OrchestrationResult, observe: Callable[[Event], None], *, after: str | None = None, timeout: float | None
+) -> Exit:
+    """Leaves standard output to the caller's JSON. What the run is waiting for goes to standard error."""
+    errors = Screen(stderr=True)
+    async with _attending(run, errors.line, timeout):
+        async for event in run.events(after=after):
+            observe(event)
+            if event.request and await is_open(run, event.request):
+                errors.line(f"Waiting for an answer: {how_to_answer(event.request)}")
+    return of_state((await run.status()).state)
+
+
+async def _attend_to(request: Request, run: OrchestrationResult, display: Display, prompting: bool) -> bool:
+    """Returns whether to prompt for the next request too."""
+    if prompting:
+        with display.paused(), suppress(EOFError):
+            await put_to_person(display.screen, run, request)
+            return True
+    display.screen.line(("Waiting for an answer:", "yellow"), how_to_answer(request))
+    return False
+
+
+@asynccontextmanager
+async def _attending(
+    run: OrchestrationResult, note: Callable[[str], None], timeout: float | None
+) -> AsyncIterator[None]:
+    """Ends the body at the timeout, and meanwhile tells `note` what keeps the run from going on."""
+    reporter = asyncio.create_task(_report_obstacles(run, note))
+    try:
+        async with asyncio.timeout(timeout) as limit:
+            yield
+    except TimeoutError:
+        if not limit.expired():
+            raise
+    except asyncio.CancelledError:
+        watch, cancel = command("watch", run.run_id), command("cancel", run.run_id)
+        errors = Screen(stderr=True)
+        errors.print()
+        errors.line(f"The run goes on. Rejoin it with `{watch}`, or stop it with `{cancel}`.")
+        raise
+    finally:
+        reporter.cancel()
+        await asyncio.wait([reporter])
+
+
+async def _report_obstacles(run: OrchestrationResult, note: Callable[[str], None]) -> None:
+    told = None
+    while True:
+        await asyncio.sleep(_STATUS_POLL)
+        with suppress(RetinueError, BrokenPipeError):  # the reader of the events meets these too, and reports them
+            obstacle = (await run.status()).waiting_for
+            if obstacle and obstacle != told:
+                note(f"Waiting. {obstacle}")
+            told = obstacle

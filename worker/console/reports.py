@@ -1,0 +1,135 @@
+"""Runs and requests as text and as JSON."""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+from rich.cells import cell_len, set_cell_size
+from rich.text import Text
+
+from orchestrations import ChatMessage, OrchestrationResult, Request, RunStatus, Usage
+
+from ..terminal import one_line
+from .prompts import how_to_answer
+from .screen import STATE_STYLES, Screen, command, compact
+
+
+async def outcome(run: OrchestrationResult) -> dict[str, Any]:
+    """The status as JSON data, with `result` once the run has completed."""
+    status = await run.status()
+    result = await run.get() if status.state == "completed" else None
+    return {**status.model_dump(mode="json"), "result": as_data(result)}
+
+
+def as_data(value: Any) -> Any:
+    if isinstance(value, ChatMessage):
+        return value.model_dump(mode="json", exclude={"provider_data"})
+    return [as_data(each) for each in value] if isinstance(value, list) else to_jsonable_python(value)
+
+
+def print_end(screen: Screen, status: RunStatus) -> None:
+    reason = f"({status.stop_reason})" if status.stop_reason not in (None, status.state, "error") else ""
+    took = _span(status.ended - status.created) if status.ended else ""
+    facts = filter(None, [_count(status.turns, "turn"), _usage(status.usage), took])
+    screen.line(
+        (status.state.capitalize(), f"bold {STATE_STYLES.get(status.state, '')}"),
+        reason,
+        (" ".join(f"· {fact}" for fact in facts), "dim"),
+    )
+    if status.error:
+        screen.line((status.error, "red"))
+    if status.state == "failed":
+        screen.line(("Go on from here with:", "dim"), command("retry", status.run_id))
+    elif status.ended is None:
+        screen.line(("The run goes on. Rejoin it with:", "dim"), command("watch", status.run_id))
+
+
+def print_run(screen: Screen, status: RunStatus, transcript: Sequence[ChatMessage]) -> None:
+    facts = {
+        "Run": status.run_id,
+        "Orchestration": f"{status.app}.{status.orchestration}",
+        "Conversation": status.conversation_id if status.conversation_id != status.run_id else None,
+        "Retry of": status.retry_of,
+        "Fork of": status.fork_of,
+        "Created": time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(status.created)),
+        "Active": ", ".join(status.active),
+        "Waiting for": status.waiting_for,
+        "Details": compact(status.details) if status.details else None,
+        "Usage": "; ".join(f"{name}: {_usage(used)}" for name, used in status.usage_by_agent.items()),
+    }
+    for name, value in facts.items():
+        if value:
+            screen.print(Text.assemble((f"{name:15}", "dim"), one_line(value)), soft_wrap=True)
+    for message in transcript:
+        if message.role == "tool":
+            screen.block(f"← {message.content}", "dim")
+            continue
+        screen.print()
+        screen.line((message.name or message.role, "bold"))
+        if message.content or message.error:
+            screen.block(message.error or message.content, "red" if message.error else "")
+        for call in message.tool_calls:
+            screen.block(f"→ {call.name} {call.arguments}", "dim")
+    for request in status.requests:
+        screen.print()
+        screen.line((f"Open request of {request.agent or request.team}", "bold yellow"))
+        screen.block(_asked(request))
+        screen.line(("Answer with:", "dim"), how_to_answer(request))
+    screen.print()
+    print_end(screen, status)
+
+
+def print_runs(screen: Screen, runs: Sequence[RunStatus]) -> None:
+    rows = (
+        [run.run_id, f"{run.app}.{run.orchestration}", run.state, str(run.turns), _age(run.created), run.task]
+        for run in runs
+    )
+    _table(screen, ["RUN", "ORCHESTRATION", "STATE", "TURNS", "AGE", "TASK"], rows)
+
+
+def print_requests(screen: Screen, requests: Sequence[Request]) -> None:
+    rows = (
+        [each.run_id, each.id, each.kind, each.agent or each.team, _age(each.created), _asked(each)]
+        for each in requests
+    )
+    _table(screen, ["RUN", "REQUEST", "KIND", "FROM", "AGE", "ASKS"], rows)
+
+
+def _table(screen: Screen, titles: list[str], rows: Iterable[list[str]]) -> None:
+    """One line a row, and only the last column is ever cut: an id is of no use unless it is whole."""
+    cells = [titles, *([one_line(cell) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) + 2 for column in zip(*cells, strict=True)][:-1]
+    for row in cells:
+        line = Text(style="bold" if row is titles else "")
+        for title, cell, width in zip(titles, row, widths, strict=False):
+            line.append(set_cell_size(cell, width), STATE_STYLES.get(cell) if title == "STATE" else None)
+        line.append(row[-1])
+        if screen.is_terminal:
+            line.truncate(max(screen.width, sum(widths) + 12), overflow="ellipsis")
+        screen.print(line, soft_wrap=True)
+
+
+def _asked(request: Request) -> str:
+    return f"{request.tool} {compact(request.arguments or {})}" if request.tool else request.prompt
+
+
+def _usage(usage: Usage) -> str:
+    cost = f", cost {usage.cost:.4g}" if usage.cost is not None else ""
+    calls = f"{_count(usage.model_calls, 'model call')}, {_count(usage.total_tokens, 'token')}{cost}"
+    return calls if usage.model_calls else ""
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _age(created: float) -> str:
+    return _span(float(max(round(time.time() - created), 0)))
+
+
+def _span(seconds: float) -> str:
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{round(seconds, 1):g} s"
