@@ -25,6 +25,7 @@ _FIXED = {
     "socket_connect_timeout": 3.0,
     "health_check_interval": 0,
     "protocol": 2,
+    "driver_info": None,  # CLIENT SETINFO, which a narrow ACL would log as denied
     "decode_responses": False,
 }
 

@@ -61,7 +61,7 @@ class Session:
 
     async def open(self) -> None:
         try:
-            await self._signals.connect()
+            await self._signals.open()
             await self._batches.connect()
             self._start(self._batches.run)
             try:

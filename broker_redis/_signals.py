@@ -8,6 +8,7 @@ from typing import Any
 
 import msgpack
 from redis.asyncio.connection import AbstractConnection
+from redis.exceptions import OutOfMemoryError
 
 from runtime_core import RetinueError
 
@@ -38,7 +39,13 @@ class Signals:
         self._pinged = 0.0
         self._outdated = False
 
-    async def connect(self) -> None:
+    async def open(self) -> None:
+        try:
+            await self._connect()
+        except OutOfMemoryError:  # a full Redis 8 takes no subscriber, and needs this process to drain it
+            await self.close()
+
+    async def _connect(self) -> None:
         self._outdated = False
         self._connection = connection = await self._endpoint.connect()
         async with asyncio.timeout(_DEAD_AFTER):
@@ -86,7 +93,7 @@ class Signals:
         while self._connection is None:
             await asyncio.sleep(outage.pause())
             try:
-                await self.connect()
+                await self._connect()
             except OUTAGES as error:
                 await self.close()
                 if remedy(error) or outage.length > _DEAD_AFTER:  # the batches report a common outage

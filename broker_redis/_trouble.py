@@ -21,6 +21,7 @@ _PASSING = {
     "READONLY": "wait for the failover to end, or point the URL at the primary",
     "MISCONF": "Redis cannot write to its disk, so free some space",
     "NOREPLICAS": "bring the replicas back, or ask for fewer",
+    "OOM": "let accepted work drain, or raise maxmemory",
     "LOADING": "wait until it has read its data",
 }
 

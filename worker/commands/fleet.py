@@ -1,5 +1,80 @@
-"""Commands that inspect the fleet."""
+"""`workers`, `dead-letters` and `doctor`."""
+
+from enum import StrEnum
+from typing import Annotated
 
 import typer
 
+from .options import Json, Namespace, Redis, run
+
 commands = typer.Typer()
+
+
+class Action(StrEnum):
+    list = "list"
+    show = "show"
+    redrive = "redrive"
+    drop = "drop"
+
+
+@commands.command()
+def workers(json: Json = False, redis: Redis = None, namespace: Namespace = None) -> None:
+    """Show who hosts what, with load and backlog."""
+    from ..inspection.workers import show_workers
+    from ..settings import load_settings
+
+    async def main() -> None:
+        async with load_settings(redis, namespace).runtime() as runtime:
+            await show_workers(runtime, json)
+
+    run(main())
+
+
+@commands.command("dead-letters")
+def dead_letters(
+    action: Annotated[Action, typer.Argument(metavar="[list|show|redrive|drop]")] = Action.list,
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
+    every: Annotated[bool, typer.Option("--all", help="Redrive or drop all of them.")] = False,
+    type: Annotated[str | None, typer.Option("--type", help="Only those for this actor type.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 100,
+    json: Json = False,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """List, show, redrive or drop the messages that could not be handled."""
+    from runtime_core import ConfigurationError
+
+    from ..inspection import dead_letters as letters
+    from ..settings import load_settings
+
+    async def main() -> None:
+        if action == Action.list and ids:
+            raise ConfigurationError("list takes no ids: use `retinue dead-letters show ID`.")
+        if action == Action.show and (len(ids or ()) != 1 or every):
+            raise ConfigurationError("show takes one id: `retinue dead-letters` lists them.")
+        if action in (Action.redrive, Action.drop) and (bool(ids) == every or (ids and type)):
+            raise ConfigurationError(f"{action} takes either ids, or --all with an optional --type.")
+        async with load_settings(redis, namespace).runtime() as runtime:
+            if action == Action.list:
+                await letters.list_letters(runtime, type, limit, json)
+            elif action == Action.show and ids:
+                await letters.show_letter(runtime, ids[0], json)
+            else:
+                await letters.close_letters(runtime, ids, type, json, redrive=action == Action.redrive)
+
+    run(main())
+
+
+@commands.command()
+def doctor(json: Json = False, redis: Redis = None, namespace: Namespace = None) -> None:
+    """Check Redis and the fleet, and say what to change. Exits with 1 if there is a problem."""
+    from ..inspection.doctor import diagnose, show_findings
+    from ..settings import load_settings
+
+    async def main() -> bool:
+        findings = await diagnose(load_settings(redis, namespace))
+        show_findings(findings, json)
+        return any(finding.status == "problem" for finding in findings)
+
+    if run(main()):
+        raise typer.Exit(1)

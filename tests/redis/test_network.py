@@ -1,0 +1,227 @@
+"""Lost replies, cut connections, partitions and outages."""
+
+import asyncio
+
+import pytest
+
+from runtime_core import AgentId, BrokerUnavailable
+from tests.redis.actors import COUNTER, Add, Hold, Pad, add, host_counters
+from tests.redis.servers import DAY, ask, info, pending
+from tests.support.waiting import eventually
+
+
+async def test_write_whose_reply_is_lost_has_its_effect_once(redis_url, connect, proxy_to):
+    proxy = await proxy_to(redis_url)
+    await host_counters(await connect(redis_url))
+    caller = await connect(proxy.url)
+    dropped = proxy.drop_reply(b"\xa4mail")
+
+    await caller.tell(Add(), COUNTER)
+
+    assert dropped.done()
+    assert await add(caller, amount=0) == 1
+
+
+async def test_commit_whose_reply_is_lost_has_its_effect_once(redis_url, connect, proxy_to, caplog):
+    proxy = await proxy_to(redis_url)
+    gate = await host_counters(await connect(proxy.url), opened=True)
+    caller = await connect(redis_url)
+    dropped = proxy.drop_reply(b"\xa6commit")
+
+    await asyncio.gather(*(caller.send_message(Hold(), COUNTER) for _ in range(3)))
+
+    assert dropped.done()
+    assert await add(caller, amount=0) == len(gate.began) == 3
+    assert "lost its lease" not in caplog.text
+
+
+async def test_claim_whose_reply_is_lost_after_a_reconnection_runs_once(server, connect, proxy_to):
+    proxy = await proxy_to(server.url)
+    gate = await host_counters(await connect(proxy.url))
+    caller = await connect(server.url)
+    proxy.refuse()
+    await caller.tell(Hold(), COUNTER)
+    dropped = proxy.drop_reply(b"\xa9reconcile")
+    proxy.heal()
+    await dropped
+    await eventually(lambda: gate.began)
+    gate.opened.set()
+
+    assert await add(caller, amount=0) == 1
+    assert gate.began == ["a"]
+
+
+async def test_reply_sent_while_the_caller_is_cut_off_arrives(redis_url, connect, proxy_to):
+    proxy = await proxy_to(redis_url)
+    host, caller = await connect(redis_url), await connect(proxy.url)
+    gate = await host_counters(host)
+    call = asyncio.create_task(caller.send_message(Hold(), COUNTER))
+    await eventually(lambda: gate.began)
+    proxy.refuse()
+    gate.opened.set()
+    assert await add(host, amount=0) == 1
+    proxy.heal()
+
+    assert (await call).value == 1
+
+
+async def test_counts_stay_exact_while_connections_are_cut(server, connect, proxy_to):
+    proxy = await proxy_to(server.url)
+    await host_counters(await connect(proxy.url))
+    caller = await connect(proxy.url)
+    totals = []
+    for _ in range(5):
+        calls = asyncio.gather(*(add(caller) for _ in range(20)))
+        await proxy.drop_reply()
+        proxy.cut()
+        totals += await calls
+
+    assert totals == list(range(1, 101))
+
+
+async def test_outage_longer_than_the_lease_steals_no_turn(server, connect):
+    lease = 4
+    hosts = [await connect(server.url, lease=lease, concurrency=10) for _ in range(3)]
+    gates = [await host_counters(host) for host in hosts]
+    actors = [AgentId("counter", str(number)) for number in range(25)]
+    calls = asyncio.gather(*(hosts[0].send_message(Hold(), actor) for actor in actors))
+    await eventually(lambda: sum(len(gate.began) for gate in gates) == 25)
+
+    await server.stop()
+    await asyncio.sleep(lease + 0.5)
+    await server.start()
+
+    async def all_are_back():
+        return len(await hosts[0].store.processes()) == 3
+
+    await eventually(all_are_back)
+    for gate in gates:
+        gate.opened.set()
+    assert [total.value for total in await calls] == [1] * 25
+    assert sum(len(gate.began) for gate in gates) == 25
+
+
+async def test_first_host_back_from_an_outage_leaves_the_others_a_lease_to_return(server, connect, proxy_to, keys):
+    proxy = await proxy_to(server.url)
+    late = await host_counters(await connect(proxy.url))
+    first = await connect(server.url)
+    await first.tell(Hold(), COUNTER)
+    await eventually(lambda: late.began)
+    early = await host_counters(first)
+    proxy.partition()
+
+    # What two days without any batch leave behind.
+    age = """
+        local before = redis.call('TIME')[1] * 1000 - ARGV[1]
+        redis.call('HSET', KEYS[1], 'pulse', string.format('%d', before))
+        for _, host in ipairs(redis.call('ZRANGE', KEYS[2], 0, -1)) do redis.call('ZADD', KEYS[2], before, host) end
+    """
+    await ask(server.url, "EVAL", age, 2, keys["META"], keys["BEATS"], int(2 * DAY * 1000))
+    await eventually(first.store.processes)
+    assert await add(first, AgentId("counter", "b")) == 1
+    assert early.began == []
+
+    proxy.heal()
+    late.opened.set()
+    assert await add(first, amount=0) == 1
+
+
+async def test_partitioned_host_loses_its_turn_and_cannot_commit_it(server, connect, proxy_to):
+    proxy = await proxy_to(server.url)
+    cut_off = await connect(proxy.url, lease=1)
+    old = await host_counters(cut_off)
+    caller = await connect(server.url)
+    call = asyncio.create_task(caller.send_message(Hold(), COUNTER))
+    await eventually(lambda: old.began)
+    proxy.partition()
+    new = await host_counters(caller)
+    await eventually(lambda: new.began)
+
+    old.opened.set()
+    proxy.heal()
+    await eventually(lambda: not cut_off._engine.turns)
+    assert await caller.agent_save_state(COUNTER) == {"total": 0}
+
+    new.opened.set()
+    assert (await call).value == 1
+    assert await add(cut_off, amount=0) == 1
+
+
+async def test_turn_that_was_taken_over_is_interrupted_when_its_host_returns(server, connect, proxy_to):
+    proxy = await proxy_to(server.url)
+    old = await host_counters(await connect(proxy.url, lease=1))
+    other = await connect(server.url)
+    await other.tell(Hold(), COUNTER)
+    await eventually(lambda: old.began)
+    proxy.partition()
+    new = await host_counters(other)
+    await eventually(lambda: new.began)
+    proxy.heal()
+
+    assert await eventually(lambda: old.interrupted)
+    assert not new.interrupted
+
+
+async def test_reconnecting_host_is_not_taken_for_dead(server, connect):
+    busy = await host_counters(await connect(server.url))
+    other = await connect(server.url)
+    await other.tell(Hold(), COUNTER)
+    await eventually(lambda: busy.began)
+    idle = await host_counters(other)
+    for _ in range(8):
+        await ask(server.url, "CLIENT", "KILL", "TYPE", "pubsub")
+        await asyncio.sleep(0.2)
+    busy.opened.set()
+    idle.opened.set()
+
+    assert await add(other, amount=0) == 1
+    assert (busy.began, idle.began) == (["a"], [])
+
+
+async def test_client_gives_up_on_a_long_outage_and_works_after_it(server, connect, caplog):
+    runtime = await connect(server.url, outage_timeout=0.2)
+    await host_counters(runtime)
+    await server.stop()
+    with pytest.raises(BrokerUnavailable, match="Cannot use Redis at unix://"):
+        await runtime.store.backlog()
+
+    await server.start()
+    await eventually(lambda: "is back" in caplog.text)
+    assert await add(runtime) == 1
+
+
+async def test_request_waits_out_a_short_outage(server, connect):
+    runtime = await connect(server.url, outage_timeout=600)
+    await host_counters(runtime)
+    await server.stop()
+    call = await pending(add(runtime))
+    await server.start()
+
+    assert await call == 1
+
+
+async def test_many_waiting_callers_share_two_connections(server, connect):
+    runtime = await connect(server.url)
+    gate = await host_counters(runtime)
+    calls = asyncio.gather(*(runtime.send_message(Hold(), AgentId("counter", str(n % 50))) for n in range(1000)))
+    readers = [asyncio.create_task(runtime.store.read_log("scope", str(n), wait=True)) for n in range(1000)]
+    await eventually(lambda: len(gate.began) == 50)
+
+    assert (await info(server.url, "clients"))["connected_clients"] == 2 + 1  # and the one that asks
+    gate.opened.set()
+    assert len(await calls) == 1000
+    for reader in readers:
+        reader.cancel()
+
+
+async def test_large_replies_do_not_overflow_the_subscriber(start_server, connect):
+    server = await start_server()
+    await ask(server.url, "CONFIG", "SET", "client-output-buffer-limit", "pubsub 1mb 1mb 1")
+    runtime = await connect(server.url)
+    await host_counters(runtime)
+    before = (await info(server.url, "stats"))["total_connections_received"]
+
+    calls = (runtime.send_message(Pad(size), AgentId("counter", str(size))) for size in (3_000_000, 5, 3_000_001))
+
+    assert [len(total.padding) for total in await asyncio.gather(*calls)] == [3_000_000, 5, 3_000_001]
+    assert (await info(server.url, "stats"))["total_connections_received"] == before + 1  # the one that asks

@@ -1,0 +1,88 @@
+"""A Redis that comes back with all of its data, most of it, or none."""
+
+import asyncio
+import shutil
+
+import pytest
+
+from broker_redis import LocalRedis
+from orchestrations import Client, NotFound
+from runtime_core import BrokerUnavailable, TopicId, TypeSubscription
+from tests.redis.actors import COUNTER, Add, Hold, add, echo_app, host_counters
+from tests.redis.servers import crash
+from tests.support.redis_server import server_program
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+async def server(stack, tmp_path):
+    local = LocalRedis(tmp_path / "data", config={"appendfsync": "always"}, program=await server_program())
+    return await stack.enter_async_context(local)
+
+
+async def test_killed_redis_comes_back_with_every_answered_write(server, connect):
+    host, caller = await connect(server.url), await connect(server.url)
+    gate = await host_counters(host)
+    assert await add(caller, amount=5) == 5
+    call = asyncio.create_task(caller.send_message(Hold(), COUNTER))
+    await eventually(lambda: gate.began)
+
+    await crash(server)
+    gate.opened.set()
+    await server.start()
+
+    assert (await call).value == 6
+    assert gate.began == ["a"]
+
+
+async def test_turn_whose_commit_redis_lost_runs_again_and_lost_calls_fail(server, connect, tmp_path, caplog):
+    host, caller = await connect(server.url), await connect(server.url)
+    gate = await host_counters(host)
+    await caller.tell(Hold(), COUNTER)
+    await eventually(lambda: gate.began)
+    await server.stop()
+    shutil.copytree(tmp_path / "data", tmp_path / "earlier")
+    await server.start()
+    gate.opened.set()
+    assert await add(caller, amount=10) == 11
+    gate.opened.clear()
+    lost = asyncio.create_task(caller.send_message(Hold(), COUNTER))
+    await eventually(lambda: len(gate.began) == 2)
+    await caller.store.backlog()
+
+    await crash(server)
+    shutil.rmtree(tmp_path / "data")
+    (tmp_path / "earlier").rename(tmp_path / "data")
+    await server.start()
+
+    with pytest.raises(BrokerUnavailable, match="lost"):
+        await lost
+    await eventually(lambda: gate.interrupted)
+    gate.opened.set()
+    assert await add(caller, amount=0) == 1
+    assert "came back without its last writes" in caplog.text
+
+
+async def test_empty_redis_fails_its_callers_and_the_fleet_carries_on(server, connect, tmp_path):
+    host, caller = await connect(server.url), await connect(server.url)
+    gate = await host_counters(host)
+    await host.add_subscription(TypeSubscription("news", "counter"))
+    await echo_app().host_managers(host)
+    run = asyncio.create_task((await Client(caller, "echo").submit("twice", "lost")).get())
+    call = asyncio.create_task(caller.send_message(Hold(), COUNTER))
+    await eventually(lambda: gate.began)
+
+    await crash(server)
+    shutil.rmtree(tmp_path / "data")
+    await server.start()
+
+    with pytest.raises(BrokerUnavailable, match="lost its data"):
+        await call
+    with pytest.raises(NotFound):
+        await run
+    await eventually(lambda: gate.interrupted)
+    await eventually(Client(caller).apps)
+    await caller.publish_message(Add(amount=3), TopicId("news", "a"))
+    assert await add(caller, amount=0) == 3
+    await echo_app().host_agents(host)
+    assert (await (await Client(caller, "echo").submit("twice", "new")).get()).content == "new!!"

@@ -1,0 +1,1 @@
+"""What `retinue workers`, `dead-letters` and `doctor` find and print."""

@@ -1,0 +1,77 @@
+"""Checks of Redis and of the fleet on it."""
+
+from collections.abc import Sequence
+
+from broker_redis._endpoint import Endpoint
+from broker_redis._health import Finding, examine
+from orchestrations import Client
+from orchestrations._runs.names import member_type
+from runtime_core import BrokerUnavailable, ConfigurationError, Runtime
+
+from ..settings import Settings
+from .output import print_json, print_table
+
+_EXAMPLES = 5
+
+
+async def diagnose(settings: Settings) -> list[Finding]:
+    findings: list[Finding] = []
+    try:
+        findings += await examine(Endpoint(settings.url(), settings.namespace))
+        async with settings.runtime() as runtime:
+            findings += await _hosts(runtime)
+            findings += [await _blocked(runtime), await _dead_letters(runtime)]
+    except (BrokerUnavailable, ConfigurationError) as error:
+        findings.append(Finding("connection", "problem", str(error)))
+    return findings
+
+
+def show_findings(findings: Sequence[Finding], json: bool) -> None:
+    if json:
+        return print_json([finding._asdict() for finding in findings])
+    rows = ((finding.check, finding.status, f"{finding.detail} {finding.advice}".strip()) for finding in findings)
+    print_table(("CHECK", "STATUS", "FINDING"), rows)
+
+
+async def _hosts(runtime: Runtime) -> list[Finding]:
+    processes = await runtime.store.processes()
+    hosted = {type for process in processes for type in process.types}
+    waiting = {queue.type for queue in await runtime.store.backlog() if queue.ready or queue.retrying or queue.blocked}
+    needed = dict.fromkeys(sorted(waiting), "a process that registers it")
+    for app in await Client(runtime).apps():
+        if app.orchestrations:
+            needed[app.name] = f"`retinue coordinator` with the app {app.name}"
+        agents = [name for name, member in app.members.items() if not member.members]
+        needed |= {member_type(app.name, name): f"`retinue worker` with the app {app.name}" for name in agents}
+    findings = [
+        Finding("hosts", "problem", f"Mail waits for {type}, which no process hosts.", f"Start {host}.")
+        if type in waiting
+        else Finding("hosts", "warning", f"No process hosts {type}.", f"Start {host}.")
+        for type, host in needed.items()
+        if type not in hosted
+    ]
+    if not findings and not processes:
+        return [Finding("hosts", "warning", "No process uses this namespace.", "Start one, or check --namespace.")]
+    return findings or [Finding("hosts", "ok", f"{len(processes)} process(es) host all {len(hosted)} actor type(s).")]
+
+
+async def _blocked(runtime: Runtime) -> Finding:
+    runs = await Client(runtime).runs(state="blocked", limit=_EXAMPLES)
+    if runs.items:
+        ids = ", ".join(run.run_id for run in runs.items) + (", and maybe more" if runs.next else "")
+        advice = "Deploy the missing code, or redrive the dead letter; `retinue show` gives each run's cause."
+        return Finding("blocked", "problem", f"Blocked runs: {ids}. The first: {runs.items[0].waiting_for}", advice)
+    if queues := [f"{queue.blocked} of {queue.type}" for queue in await runtime.store.backlog() if queue.blocked]:
+        advice = "Start a process that has the code for their messages."
+        return Finding("blocked", "problem", f"Blocked actors: {', '.join(queues)}.", advice)
+    return Finding("blocked", "ok", "Nothing is blocked.")
+
+
+async def _dead_letters(runtime: Runtime) -> Finding:
+    page = await runtime.store.dead_letters(limit=_EXAMPLES)
+    if not page.items:
+        return Finding("dead-letters", "ok", "There are none.")
+    count = f"More than {_EXAMPLES}" if page.next else len(page.items)
+    return Finding(
+        "dead-letters", "warning", f"{count} message(s) could not be handled.", "See `retinue dead-letters`."
+    )

@@ -1,0 +1,30 @@
+"""Who hosts what."""
+
+from collections import Counter
+from dataclasses import asdict
+
+from runtime_core import Runtime
+
+from .output import print_json, print_table
+
+
+async def show_workers(runtime: Runtime, json: bool) -> None:
+    processes = sorted(await runtime.store.processes(), key=lambda process: process.name)
+    backlog = await runtime.store.backlog()
+    hosts = Counter(type for process in processes for type in process.types)
+    if json:
+        queues = [asdict(queue) | {"hosts": hosts[queue.type]} for queue in backlog]
+        return print_json({"processes": processes, "backlog": queues})
+    if processes:
+        print_table(
+            ("PROCESS", "BUSY", "HEARTBEAT", "HOSTS"),
+            ((p.name, f"{p.busy}/{p.slots}", f"{p.silent_for:.1f} s ago", ", ".join(p.types)) for p in processes),
+        )
+    else:
+        print("No process hosts anything in this namespace: start `retinue worker` and `retinue coordinator`.")
+    if backlog:
+        print()
+        print_table(
+            ("TYPE", "HOSTS", "READY", "RETRYING", "BLOCKED"),
+            ((queue.type, hosts[queue.type], queue.ready, queue.retrying, queue.blocked) for queue in backlog),
+        )
