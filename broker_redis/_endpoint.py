@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from itertools import cycle
 from typing import Any
 
 from redis.asyncio.connection import AbstractConnection
@@ -19,7 +20,7 @@ from ._url import Node, read_url
 _HANDSHAKE = 5.0
 
 # The client must neither resend a write nor time out a read by itself.
-_FIXED = {
+_FIXED: dict[str, Any] = {
     "retry": Retry(NoBackoff(), 0),
     "socket_timeout": None,
     "socket_connect_timeout": 3.0,
@@ -44,6 +45,7 @@ class Endpoint:
         self.wait_replicas = self._url.wait_replicas
         self.has_sentinels = bool(self._url.service)
         self._nodes = list(self._url.nodes)  # to ask, the best first
+        self._sentinels = cycle(self._url.nodes)  # to listen to
 
     def __str__(self) -> str:
         return self._url.shown
@@ -64,7 +66,7 @@ class Endpoint:
 
     async def until_failover(self) -> None:
         """Returns when a Sentinel names a new primary. The old one would take writes for some seconds more."""
-        async with self._opened(self._nodes[0], self._url.sentinel_options) as sentinel:
+        async with self._opened(next(self._sentinels), self._url.sentinel_options) as sentinel:
             await ask(sentinel, "SUBSCRIBE", "+switch-master")
         try:
             while (await sentinel.read_response())[2].split()[0].decode() != self._url.service:
@@ -105,7 +107,7 @@ class Endpoint:
             if first <= slot <= last:
                 owner = nodes[0]
         if owner is None:
-            raise ClusterDownError(f"no node of the Cluster serves slot {slot}")  # type: ignore[no-untyped-call]
+            raise ClusterDownError(f"no node of the Cluster serves slot {slot}")
         self._nodes = list(dict.fromkeys([owner, *known]))
         return owner
 
