@@ -52,6 +52,8 @@ class App:
         self._members = find_members(self.orchestrations)
         self._agents = {name: member for name, member in self._members.items() if isinstance(member, Agent)}
         self._actors = dict(actors or {})
+        if name in self._actors:
+            raise ConfigurationError(f"The actor type {name!r} is taken by the app's own manager: rename one.")
         self._subscriptions = tuple(subscriptions)
 
     async def host(self, runtime: Runtime) -> None:

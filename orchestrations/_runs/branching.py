@@ -9,7 +9,7 @@ from .._budget import Budget
 from .._errors import RunConflict
 from .._messages import ChatMessage
 from . import names
-from .submission import create, new_info
+from .submission import create, new_info, read_task
 from .wire import RunInfo, Start
 
 
@@ -45,12 +45,12 @@ async def fork(
     checkpoints = await _checkpoints(runtime, old)
     turn = max(checkpoints, default=0) if turn is None else turn
     if turn not in checkpoints:
-        known = f"turns 0 to {max(checkpoints)}" if checkpoints else "not begun"
+        known = f"turns {min(checkpoints)} to {max(checkpoints)}" if checkpoints else "not begun"
         raise RunConflict(f"The run {old.run_id!r} has no turn {turn}: it has {known}.")
     checkpoint = checkpoints[turn]
-    task = [ChatMessage(content=message) if isinstance(message, str) else message] if message else []
+    task = [] if message is None else read_task(message)
     if turn == 0 and task:
-        checkpoint = checkpoint["before"]
+        checkpoint = {**checkpoint["before"], "budget": checkpoint.get("budget")}
     elif not task and checkpoint.get("ending", {}).get("state") == "completed":
         raise RunConflict(f"The run {old.run_id!r} was complete after turn {turn}: fork earlier, or give a message.")
     info = new_info(

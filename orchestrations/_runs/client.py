@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import JsonValue, ValidationError
 from pydantic_core import PydanticSerializationError
@@ -19,7 +19,7 @@ from .observers import Observers
 from .records import AppInfo, RunStatus, State
 from .result import OrchestrationResult
 from .status import statuses
-from .submission import create, new_info
+from .submission import create, is_id, new_info, read_task
 from .wire import RunInfo, Start
 
 
@@ -53,7 +53,7 @@ class Client:
             human_response_function: Answers the run's requests while `get()` waits.
         """
         app, name = await self._resolve(orchestration)
-        messages = _messages(task)
+        messages = read_task(task)
         try:
             asked = json.dumps([app, name, conversation_id, [m.model_dump_json() for m in (*history, *messages)]])
             info = new_info(
@@ -80,7 +80,7 @@ class Client:
         return OrchestrationResult(self._runtime, await create(self._runtime, start, effects), observers)
 
     async def run(self, run_id: str) -> OrchestrationResult:
-        document = await self._runtime.store.document(names.RUN, run_id)
+        document = await self._runtime.store.document(names.RUN, run_id) if is_id(run_id) else None
         if document is None or self._app not in (None, document.tags["app"]):
             raise NotFound(f"There is no run {run_id!r}: check its id and the namespace, or it may have expired.")
         return OrchestrationResult(self._runtime, RunInfo.model_validate(document.body["info"]))
@@ -95,6 +95,8 @@ class Client:
         limit: int = 50,
     ) -> Page[RunStatus]:
         """The newest first."""
+        if state not in (None, *get_args(State)):
+            raise ConfigurationError(f"A run's state is one of {', '.join(get_args(State))}, not {state!r}.")
         tags = self._tags(orchestration=orchestration, conversation=conversation_id)
         # `blocked` is never stored: a run that cannot take a turn cannot write that either.
         tags |= {"_ended": "no"} if state == "blocked" else {"state": state} if state else {}
@@ -143,7 +145,8 @@ class Client:
         await self._runtime.apply(effects, new_work=False)
 
     async def _latest_run(self, conversation_id: str) -> str:
-        known = await self._runtime.store.document(names.CONVERSATION, conversation_id)
+        store = self._runtime.store
+        known = await store.document(names.CONVERSATION, conversation_id) if is_id(conversation_id) else None
         if known is None or self._app not in (None, known.tags["_app"]):
             raise NotFound(f"There is no conversation {conversation_id!r}: check its id, or it may have expired.")
         return known.tags["_run"]
@@ -165,14 +168,3 @@ class Client:
                 raise NotFound(f"There is no orchestration {name!r}. {advice}")
             self._resolved[name] = found[0]
         return self._resolved[name]
-
-
-def _messages(task: str | ChatMessage | Sequence[ChatMessage]) -> list[ChatMessage]:
-    if isinstance(task, str):
-        task = ChatMessage(content=task)
-    messages: list[Any] = list(task) if isinstance(task, list | tuple) else [task]
-    if not all(isinstance(message, ChatMessage) for message in messages):
-        raise ConfigurationError(f"A task is text, a ChatMessage or a list of them, not {type(task).__name__}.")
-    if not any(message.content.strip() or message.images for message in messages):
-        raise ConfigurationError("The task is empty: say what the team is to do.")
-    return messages

@@ -12,6 +12,7 @@ from .._requests import Question, Request, check_answer
 from . import events, names
 from .state import Ending, OpenRequest, RunState
 from .transcript import Entry, Transcripts
+from .wire import Happened
 
 if TYPE_CHECKING:
     from .app import App
@@ -37,6 +38,9 @@ class Draft:
         self.charges: list[tuple[str, str, Usage]] = []
         self.forgotten: set[str] = set()
         self.outcome: dict[str, Any] = {}
+        self.resumed: list[Happened] = []
+        """What the failed run had held, for its retry to handle with `resumed_steps`."""
+        self.resumed_steps: dict[str, bytes] = {}
         self.began = False
         self.before: dict[str, Any] | None = None
         """Where the conversation stood before the task, for a fork that replaces it."""

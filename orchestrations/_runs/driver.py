@@ -3,25 +3,26 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic_core import to_json, to_jsonable_python
+from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
 
 from runtime_core import CodeMissing, ConfigurationError
 
 from .._callables import resolved
 from .._messages import ChatMessage
+from .._models.output import problems
 from .._patterns.actions import Ask, Finish, Speak, SpeakAll
 from .._patterns.base import Orchestration
 from .._patterns.team import current_team
 from .._requests import Answer, Question
-from . import names, records
+from . import records
 from .draft import Draft
 from .events import public
-from .state import ROOT, Ending, Frame, Task
+from .replies import last_words, outputs, team_reply, turn_reply
+from .state import REVIEW, ROOT, TEAM, Ending, Frame, Task
 from .team import RunningTeam
 from .transcript import Span
-from .wire import Answered, Begin, Brief, Reported
-
-_TEAM, _REVIEW = "team", "review"
+from .wire import Answered, Brief, Happened, Reported
 
 
 class Driver:
@@ -29,7 +30,7 @@ class Driver:
         self._draft = draft
         self._state = draft.state
 
-    async def handle(self, happened: Begin | Reported | Answered) -> None:
+    async def handle(self, happened: Happened) -> None:
         if isinstance(happened, Reported):
             await self._reported(happened)
         elif isinstance(happened, Answered):
@@ -47,17 +48,25 @@ class Driver:
     async def _start_team(self, id: str, name: str, inherited: list[Span], extra: Sequence[ChatMessage]) -> None:
         pattern, state = self._pattern(name), self._state
         members = list(dict.fromkeys(member.name for member in pattern.members))
-        frame = Frame(team=name, members=members, review=pattern._review, inherited=inherited)
+        frame = Frame(
+            team=name,
+            members=members,
+            review=pattern._review,
+            output_from=pattern._output_from,
+            deltas=pattern._deltas and (id == ROOT or state.frames[state.tasks[id].frame].deltas),
+            inherited=inherited,
+        )
         frame.start, frame.turns = (0, state.decisions) if id == ROOT else (state.length, 0)
         state.frames[id] = frame
         for message in extra:
             self._draft.say(id, message)
+        frame.began = state.length
         await self._decide(id, "on_start")
 
     async def _decide(self, id: str, hook: str, *arguments: Any) -> None:
         frame, team = self._state.frames[id], RunningTeam(self._draft, id)
         pattern = self._pattern(frame.team)
-        state = pattern.initial_state() if hook == "on_start" else pattern._state_type.model_validate(frame.state)
+        state = pattern.initial_state() if hook == "on_start" else _restored(pattern, frame)
         outer = current_team.set(team)
         try:
             action = await resolved(getattr(pattern, hook)(state, *arguments, team))
@@ -100,25 +109,23 @@ class Driver:
                 )
         self._state.tasks[task.key] = task
         if isinstance(self._draft.member(task.member), Orchestration):
-            task.waiting = [_TEAM]
+            task.waiting = [TEAM]
             await self._start_team(task.key, task.member, task.brief.spans, task.brief.extra)
 
     async def _finish(self, id: str, finish: Finish) -> None:
+        frame, result = self._state.frames[id], finish.result
+        if frame.output_from:
+            result = outputs(await self._draft.transcript(), id, frame)
         if id == ROOT:
             details = to_jsonable_python(dict(finish.details))
-            self._draft.outcome = {"result": records.store_result(finish.result), "details": details}
+            self._draft.outcome = {"result": records.store_result(result), "details": details}
             return self._draft.end(Ending(state="completed", stop_reason=finish.stop_reason))
-        name = self._state.frames.pop(id).team
-        await self._spoke(self._state.tasks[id], [_as_reply(name, finish.result)])
+        del self._state.frames[id]
+        await self._spoke(self._state.tasks[id], [team_reply(frame.team, result)])
 
     async def _reported(self, reported: Reported) -> None:
         state, report = self._state, reported.report
-        for task in state.tasks.values():
-            if task.message_id == reported.message_id and (
-                names.member_type(state.info.app, task.member) == reported.actor_type
-            ):
-                break
-        else:
+        if (task := state.sender_of(reported)) is None:
             return
         for usage in report.charges.values():
             self._draft.charge(task.member, usage)
@@ -146,16 +153,21 @@ class Driver:
         frame = self._state.frames[task.frame]
         if task.caller or task.member not in frame.review:
             return await self._accept(task, messages)
-        task.draft, task.waiting = messages, [_REVIEW]
+        task.draft, task.waiting = messages, [REVIEW]
         deadline = self._pattern(frame.team)._options.get("deadline")
-        question = Question(kind="review", prompt=_reply(task, messages).content, agent=task.member, deadline=deadline)
-        self._draft.ask(question, task.frame, task.key, task.key, _REVIEW)
+        question = Question(
+            kind="review", prompt=turn_reply(task, messages).content, agent=task.member, deadline=deadline
+        )
+        self._draft.ask(question, task.frame, task.key, task.key, REVIEW)
 
     async def _accept(self, task: Task, messages: list[ChatMessage]) -> None:
-        draft, frame, reply = self._draft, self._state.frames[task.frame], _reply(task, messages)
+        draft, frame, reply = self._draft, self._state.frames[task.frame], turn_reply(task, messages)
         del self._state.tasks[task.key]
         where = {"team": frame.team, "agent": task.member, "turn": task.turn}
-        draft.event("message", message=public(reply), data={"number": self._state.turns}, **where)
+        data = {"number": self._state.turns}
+        if task.member in frame.output_from and not task.caller:
+            data["output"] = True
+        draft.event("message", message=public(reply), data=data, **where)
         if reply.error or not (reply.content or reply.tool_calls):
             draft.event("warning", text=reply.error or f"{task.member} gave an empty reply.", **where)
         if task.caller:
@@ -175,7 +187,7 @@ class Driver:
             for member, said in gathered.items():
                 for message in said or ():
                     draft.say(task.frame, message)
-                replies.append(_last_words(member, said or []))
+                replies.append(last_words(member, said or []))
             await self._decide(task.frame, "on_replies", replies)
 
     async def _failed(self, task: Task, error: str, stop_reason: str) -> None:
@@ -194,15 +206,10 @@ class Driver:
         )
 
     def _abandon(self, id: str) -> None:
-        state = self._state
-        if state.frames.pop(id, None):
-            self._draft.abandoned.add(id)
-            for key in [key for key, task in state.tasks.items() if task.frame == id]:
-                del state.tasks[key]
-                self._abandon(key)
-            for request in [request for request, asked in state.requests.items() if asked.frame == id]:
-                del state.requests[request]
-                self._draft.withdraw(request)
+        frames, requests = self._state.remove_frame(id)
+        self._draft.abandoned.update(frames)
+        for request in requests:
+            self._draft.withdraw(request)
 
     async def _answered(self, answered: Answered) -> None:
         state, draft = self._state, self._draft
@@ -223,7 +230,7 @@ class Driver:
                 RunningTeam(draft, asked.frame).say(ChatMessage(content=answer.text or ""))
             return await self._decide(asked.frame, "on_answer", answer)
         task = state.tasks[asked.task]
-        if not task.draft:
+        if asked.need != REVIEW:
             _resume(task, asked.need, answer)
         elif answer.approve:
             await self._accept(task, task.draft)
@@ -234,6 +241,16 @@ class Driver:
             await self._assign(
                 Task(frame=task.frame, turn=self._next_turn(task.frame), member=task.member, brief=brief)
             )
+
+
+def _restored(pattern: Orchestration[Any], frame: Frame) -> Any:
+    try:
+        return pattern._state_type.model_validate(frame.state)
+    except ValidationError as error:
+        raise CodeMissing(
+            f"This version of the team {frame.team!r} cannot read the run's state ({problems(error)}): "
+            "deploy one that can, or cancel the run."
+        ) from None
 
 
 def _resume(task: Task, need: str, answer: Answer) -> None:
@@ -250,31 +267,3 @@ def _brief(speak: Speak, team: RunningTeam) -> Brief:
         tool_history=speak.tool_history,
         hidden_tools=list(speak.hidden_tools),
     )
-
-
-def _last_words(member: str, messages: Sequence[ChatMessage]) -> ChatMessage:
-    for message in reversed(messages):
-        if message.role == "assistant" and (message.content or message.error):
-            plain = not (message.tool_calls or message.provider_data)
-            return message if plain else message.model_copy(update={"tool_calls": (), "provider_data": {}})
-    return ChatMessage(role="assistant", name=member)
-
-
-def _reply(task: Task, messages: Sequence[ChatMessage]) -> ChatMessage:
-    """A turn as one message: its last text, with the calls to the pattern's signals."""
-    reply = _last_words(task.member, messages)
-    if not task.brief.signals:
-        return reply
-    signals = {signal.name for signal in task.brief.signals}
-    calls = tuple(call for message in messages for call in message.tool_calls if call.name in signals)
-    return reply.model_copy(update={"tool_calls": calls})
-
-
-def _as_reply(team: str, result: Any) -> ChatMessage:
-    if isinstance(result, ChatMessage):
-        text = result.content
-    elif isinstance(result, list) and all(isinstance(each, ChatMessage) for each in result):
-        text = "\n\n".join(f"{each.name}: {each.error or each.content}" for each in result)
-    else:
-        text = result if isinstance(result, str) else to_json(result).decode()
-    return ChatMessage(role="assistant", name=team, content=text)

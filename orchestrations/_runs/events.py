@@ -51,14 +51,19 @@ def public(message: ChatMessage) -> dict[str, Any]:
 class Emitter:
     """Adds the events of one agent's turn as they happen, not when the turn commits."""
 
-    __slots__ = ("_ctx", "_fields", "_log", "_scope")
+    __slots__ = ("_ctx", "_deltas", "_fields", "_log", "_scope")
 
-    def __init__(self, ctx: MessageContext, scope: str, run_id: str, team: str, agent: str, turn: str) -> None:
+    def __init__(
+        self, ctx: MessageContext, scope: str, run_id: str, team: str, agent: str, turn: str, *, deltas: bool
+    ) -> None:
+        self._deltas = deltas
         self._ctx = ctx
         self._scope = scope
         self._log = names.events(run_id)
         self._fields = {"team": team, "agent": agent, "turn": turn}
 
     def __call__(self, type: str, text: str = "", /, *, attempt: str | None = None, **data: Any) -> None:
+        if type == "delta" and not self._deltas:
+            return
         event = entry(type, text=text, attempt=attempt, data=data, **self._fields)
         self._ctx.emit(self._scope, self._log, event, keep=KEEP_DELTAS if type == "delta" else 0)

@@ -34,6 +34,7 @@ class MemberActor(BaseAgent):
         try:
             return Report(messages=await self._agent._respond(turn), charges=turn.charges)
         except Paused:
+            self._transcripts.drop(turn.scope)
             report = Report(
                 questions={name: need for name, need in turn.needs.items() if isinstance(need, Question)},
                 delegations={name: need for name, need in turn.needs.items() if isinstance(need, Delegation)},
@@ -67,7 +68,7 @@ class MemberActor(BaseAgent):
             place=f"{prompt.seed}/{prompt.turn}:{name}",
             view=View(name, lines + [Line(message) for message in brief.extra], brief.tool_history, brief.hidden_tools),
             metadata=prompt.metadata,
-            emit=Emitter(ctx, scope, prompt.run_id, prompt.team, name, prompt.turn),
+            emit=Emitter(ctx, scope, prompt.run_id, prompt.team, name, prompt.turn, deltas=prompt.deltas),
             instructions=brief.instructions,
             signals=brief.signals,
             answers=prompt.answers,

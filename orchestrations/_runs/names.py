@@ -7,7 +7,6 @@ from runtime_core import AgentId
 
 APP, RUN, CONVERSATION, REQUEST = "retinue.app", "retinue.run", "retinue.conversation", "retinue.request"
 TRANSCRIPT = "transcript"
-RUN_ENDED = "retinue.run_ended"
 
 
 def _escaped(name: str) -> str:
@@ -37,6 +36,10 @@ def member_key(scope: str, frame: str) -> str:
 def team_topic(app: str, agents: Iterable[str]) -> str:
     """A changed roster is a new topic, so the subscriptions that outlive the old one do no harm."""
     return f"{app}.team.{digest(*sorted(set(agents)))}"
+
+
+def ended_topic(app: str) -> str:
+    return f"retinue.run_ended.{app}"
 
 
 def events(run_id: str) -> str:

@@ -1,5 +1,6 @@
 """The caller's own functions, fed by a run's events."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -45,10 +46,23 @@ class Observers:
 
 
 async def _put_to(person: Callable[[Request], Any], run: "OrchestrationResult", request: Request) -> None:
-    if await run._runtime.store.document(names.REQUEST, request.id):
-        answer = _as_answer(await call(person, request))
+    """The person is asked for as long as the request is open: a deadline or another client may close it."""
+    store = run._runtime.store
+    if not await store.document(names.REQUEST, request.id):
+        return
+    asking = asyncio.ensure_future(call(person, request))
+    closing = asyncio.ensure_future(store.document(names.REQUEST, request.id, until={"_never": ""}))
+    try:
+        done, _ = await asyncio.wait([asking, closing], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        asking.cancel()
+        closing.cancel()
+        await asyncio.gather(asking, closing, return_exceptions=True)
+    if asking not in done:
+        closing.result()
+    elif (given := asking.result()) is not None:
         with suppress(RequestClosed):
-            await run.answer(request.id, **dict(answer))
+            await run.answer(request.id, **dict(_as_answer(given)))
 
 
 def _as_answer(given: Any) -> Answer:
@@ -58,4 +72,4 @@ def _as_answer(given: Any) -> Answer:
         return Answer(approve=given)
     if isinstance(given, str | ChatMessage):
         return Answer(text=str(given))
-    raise TypeError(f"human_response_function returned {given!r}: return text, True, False or an Answer.")
+    raise TypeError(f"human_response_function returned {given!r}: return text, True, False, an Answer or None.")

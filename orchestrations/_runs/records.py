@@ -71,7 +71,7 @@ def mark(info: RunInfo) -> str:
 
 def put_run(effects: Effects, info: RunInfo, state: State, **progress: Any) -> None:
     tags = {"app": info.app, "orchestration": info.orchestration, "conversation": info.conversation_id, "state": state}
-    tags["_ended"] = "yes" if state in ENDS else "no"
+    tags["_ended"], tags["_seed"] = "yes" if state in ENDS else "no", info.seed
     body = {"info": info.model_dump(exclude_defaults=True), "state": state, **progress}
     effects.put_document(names.RUN, info.run_id, body, scope=names.scope_of(info.conversation_id), tags=tags)
 
@@ -95,11 +95,15 @@ def put_request(effects: Effects, info: RunInfo, request: Request) -> None:
     effects.put_document(names.REQUEST, request.id, request.model_dump(exclude_defaults=True), scope=scope, tags=tags)
 
 
+def require_live(effects: Effects, info: RunInfo) -> None:
+    """By its seed, since the id of a deleted run can be used again."""
+    effects.require(names.RUN, info.run_id, {"_seed": info.seed, "_ended": "no"})
+    effects.require_uncancelled(mark(info))
+
+
 def cancel(effects: Effects, info: RunInfo, reason: str) -> None:
     """Mark the run's work, and send its manager a message without that mark, so that it can record the end."""
-    effects.require(names.RUN, info.run_id)
-    effects.require(names.RUN, info.run_id, ENDED, holds=False)
-    effects.require_uncancelled(mark(info))
+    require_live(effects, info)
     effects.cancel(mark(info))
     effects.tell(Stop(run_id=info.run_id, reason=reason), names.manager(info.app, info.conversation_id), detached=True)
 

@@ -4,14 +4,15 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
-from pydantic import JsonValue
+from pydantic import JsonValue, ValidationError
 
 from runtime_core import ConfigurationError, Runtime
 
 from .._budget import Budget
 from .._callables import resolved
-from .._errors import NotFound, RequestClosed, RunCancelled, RunFailed
+from .._errors import InvalidAnswer, NotFound, RequestClosed, RunCancelled, RunFailed
 from .._messages import ChatMessage
+from .._models.output import problems
 from .._requests import Answer, check_answer
 from . import branching, events, names, records
 from .events import Event
@@ -19,6 +20,7 @@ from .observers import Observers
 from .records import RunStatus
 from .state import ROOT
 from .status import statuses
+from .submission import is_id
 from .transcript import Entry
 from .wire import Answered, RunInfo
 
@@ -75,10 +77,9 @@ class OrchestrationResult:
         if after and not (after.isascii() and after.isdigit() and len(after) < 16):
             raise ConfigurationError(f"{after!r} is not the cursor of an event.")
         store, log, position = self._runtime.store, names.events(self.run_id), int(after or 0)
-        ended = bool(after) and (await self._body())["state"] in records.ENDS
-        wait = bool(after) and not ended
+        ended = (await self._body())["state"] in records.ENDS
         while True:
-            entries = await store.read_log(self._scope, log, after=position, limit=_EVENTS_AT_ONCE, wait=wait)
+            entries = await store.read_log(self._scope, log, after=position, limit=_EVENTS_AT_ONCE, wait=not ended)
             for position, stored in entries:
                 yield events.read(self.run_id, position, stored)
                 if stored["type"] == "run_ended":
@@ -87,7 +88,6 @@ class OrchestrationResult:
                 if ended:
                     return
                 ended = (await self._body())["state"] in records.ENDS
-            wait = not ended
 
     async def transcript(self, *, nested: bool = False) -> list[ChatMessage]:
         """The conversation up to this run's end. With `nested`, what was said inside nested teams too."""
@@ -112,13 +112,16 @@ class OrchestrationResult:
             RequestClosed: Something else closed it first, or this run never had it.
             InvalidAnswer: See `Answer` for what each kind takes.
         """
-        answer = Answer(approve=approve, text=text, arguments=None if arguments is None else dict(arguments))
-        request = await self._runtime.store.document(names.REQUEST, request_id)
+        try:
+            answer = Answer.model_validate({"approve": approve, "text": text, "arguments": arguments})
+        except ValidationError as error:
+            raise InvalidAnswer(f"That is no answer. {problems(error)}.") from None
+        request = await self._runtime.store.document(names.REQUEST, request_id) if is_id(request_id) else None
         if request and request.tags["run"] == self.run_id:
             check_answer(request.body["kind"], answer)
             info, effects = self._info, self._runtime.effects()
             effects.require(names.REQUEST, request_id, {"run": self.run_id})
-            effects.require_uncancelled(records.mark(info))
+            records.require_live(effects, info)
             effects.delete_document(names.REQUEST, request_id)
             manager = names.manager(info.app, info.conversation_id)
             effects.tell(Answered(request_id=request_id, answer=answer), manager, mark=records.mark(info))
@@ -149,7 +152,8 @@ class OrchestrationResult:
     ) -> "OrchestrationResult":
         """A new conversation that goes on from where this run stood after `turn` turns; by default, its latest.
 
-        The next speaker sees `message` too. At turn 0, it replaces the task.
+        The next speaker sees `message` too. At turn 0 it replaces the task, and where the run waited for input
+        it is that input. Turns that had not finished begin anew, and their tools need new approvals.
         """
         info = await branching.fork(self._runtime, await self._body(), turn, message, run_id, budget)
         return OrchestrationResult(self._runtime, info, self._observers)

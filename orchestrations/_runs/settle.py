@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from runtime_core import AgentId, Effects, TopicId
+from runtime_core import AgentId, CodeMissing, Effects, TopicId
 
 from .. import _budget
 from .._agents.member import Agent
@@ -15,6 +15,7 @@ from .state import Ending, RunState, Task
 from .wire import Answered, Prompt, RunEnded, RunInfo
 
 _LARGEST_TAIL = 4096
+_NOT_FOR_FORKS = frozenset({"info", "metadata", "trace", "usage", "held", "steps", "paid"})
 
 
 def settle(draft: Draft) -> dict[str, Any]:
@@ -25,6 +26,8 @@ def settle(draft: Draft) -> dict[str, Any]:
         effects.append(scope, names.TRANSCRIPT, entry)
     if not state.ending:
         _send_prompts(draft, stored)
+    for happened in draft.resumed:  # each in a turn of its own, as it first came
+        effects.tell(happened, AgentId(draft.app.name, scope), steps=draft.resumed_steps)
     for frame in draft.abandoned:
         effects.cancel(_frame_mark(draft, frame))
     for id in draft.closed:
@@ -37,19 +40,22 @@ def settle(draft: Draft) -> dict[str, Any]:
         effects.append(scope, names.events(state.info.run_id), event)
     saved = state.model_dump(exclude_defaults=True)
     if draft.checkpoint or draft.began:
-        checkpoint = {name: value for name, value in saved.items() if name not in ("info", "metadata")}
+        checkpoint = {name: value for name, value in saved.items() if name not in _NOT_FOR_FORKS}
         if draft.before:
             checkpoint["before"] = draft.before
         effects.append(scope, names.checkpoints(state.info.run_id), checkpoint)
     if not state.ending:
-        draft.transcripts.extend(scope, *draft.base, draft.entries)
         active = [task.member for task in state.tasks.values() if task.message_id]
+        if active:
+            draft.transcripts.extend(scope, *draft.base, draft.entries)
+        else:  # a person may take days
+            draft.transcripts.drop(scope)
         records.put_run(
             effects, state.info, "waiting" if state.requests else "running", active=active, **_progress(saved)
         )
     elif draft.ended:
         draft.transcripts.drop(scope)
-        close(effects, state.info, state.ending, draft.app.retention, _progress(saved) | draft.outcome)
+        _close(effects, state.info, state.ending, draft.app.retention, _progress(saved) | draft.outcome)
     return saved
 
 
@@ -57,7 +63,7 @@ def _progress(saved: dict[str, Any]) -> dict[str, Any]:
     return {name: saved[name] for name in ("turns", "usage", "length", "metadata") if name in saved}
 
 
-def close(effects: Effects, info: RunInfo, ending: Ending, retention: float | None, progress: dict[str, Any]) -> None:
+def _close(effects: Effects, info: RunInfo, ending: Ending, retention: float | None, progress: dict[str, Any]) -> None:
     """Record a run's end, free its conversation, and start the conversation's retention."""
     scope, how = names.scope_of(info.conversation_id), {"state": ending.state, "stop_reason": ending.stop_reason}
     records.put_run(
@@ -66,7 +72,7 @@ def close(effects: Effects, info: RunInfo, ending: Ending, retention: float | No
     records.put_conversation(effects, info, busy=False)
     effects.append(scope, names.events(info.run_id), events.entry("run_ended", text=ending.error, data=how))
     ended = RunEnded.model_validate({**dict(info), **how})
-    effects.tell(ended, TopicId(f"{names.RUN_ENDED}.{info.app}", info.app), detached=True)
+    effects.tell(ended, TopicId(names.ended_topic(info.app), info.app), detached=True)
     if retention is not None:
         expiry = effects.later(scope, retention)
         expiry.require(names.CONVERSATION, info.conversation_id, {"_run": info.run_id})
@@ -93,6 +99,9 @@ def _send_prompts(draft: Draft, stored: list[Any]) -> None:
     due = [task for task in state.tasks.values() if not (task.message_id or task.waiting)]
     if not due:
         return
+    for task in due:
+        if not isinstance(draft.member(task.member), Agent):
+            raise CodeMissing(f"{task.member!r} is no agent in this version of the app: deploy one in which it is.")
     try:
         _check_budget(state, len(due))
     except BudgetExceeded as error:
@@ -120,7 +129,9 @@ def _send_prompts(draft: Draft, stored: list[Any]) -> None:
 def _check_budget(state: RunState, due: int) -> None:
     budget = state.budget
     out = sum(bool(task.message_id) for task in state.tasks.values())
-    if state.turns + out + due > (budget.turns if budget and budget.turns is not None else _budget.DEFAULT_TURNS):
+    if state.turns - state.forked_at + out + due > (
+        budget.turns if budget and budget.turns is not None else _budget.DEFAULT_TURNS
+    ):
         raise BudgetExceeded("turn_budget")
     if budget:
         _budget.check(budget, state.spent())
@@ -152,4 +163,5 @@ def _prompt(draft: Draft, task: Task, tail: list[Any]) -> Prompt:
         budget=state.budget,
         spent=state.spent() if state.budget else None,
         metadata=state.metadata,
+        deltas=state.frames[task.frame].deltas,
     )

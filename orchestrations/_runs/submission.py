@@ -16,13 +16,28 @@ _LONGEST_ID = 512
 _PREVIEW = 200
 
 
+def read_task(task: str | ChatMessage | Sequence[ChatMessage]) -> list[ChatMessage]:
+    if isinstance(task, str):
+        task = ChatMessage(content=task)
+    messages: list[Any] = list(task) if isinstance(task, list | tuple) else [task]
+    if not all(isinstance(message, ChatMessage) for message in messages):
+        raise ConfigurationError(f"A task is text, a ChatMessage or a list of them, not {type(task).__name__}.")
+    if not any(message.content.strip() or message.images for message in messages):
+        raise ConfigurationError("The task is empty: say what the team is to do.")
+    return messages
+
+
+def is_id(id: object) -> bool:
+    return isinstance(id, str) and bool(id.strip()) and len(id) <= _LONGEST_ID and id.isprintable()
+
+
 def new_info(
     *, run_id: str | None, conversation_id: str | None, task: Sequence[ChatMessage] | str, digest: str, **rest: Any
 ) -> RunInfo:
     run_id = f"run-{os.urandom(8).hex()}" if run_id is None else run_id
     conversation_id = run_id if conversation_id is None else conversation_id
     for id in (run_id, conversation_id):
-        if not isinstance(id, str) or not id.strip() or len(id) > _LONGEST_ID or not id.isprintable():
+        if not is_id(id):
             raise ConfigurationError(f"An id is printable text of 1 to {_LONGEST_ID} characters, not {id!r}.")
     text = task if isinstance(task, str) else "\n".join(message.content[:_PREVIEW] for message in task)
     return RunInfo(

@@ -56,7 +56,6 @@ class RunningTeam:
         agent = advisor if isinstance(advisor, ChatAgent) else ChatAgent(team, model=advisor)
         draft.consultations += 1
         name = f"{self._id}.{self._frame.turns}m{draft.consultations}".lstrip(".")
-        emit = Emitter(draft.ctx, draft.scope, state.info.run_id, team, agent.name, name)
         turn = AgentTurn(
             runtime=draft.runtime,
             ctx=draft.ctx,
@@ -66,7 +65,7 @@ class RunningTeam:
             view=View(agent.name, [Line(message) for message in messages]),
             metadata=state.metadata,
             # A manager's deliberation is no message, so viewers get none of its text.
-            emit=lambda type, *text, **data: None if type == "delta" else emit(type, *text, **data),
+            emit=Emitter(draft.ctx, draft.scope, state.info.run_id, team, agent.name, name, deltas=False),
             output_type=output_type,
             check_output=check,
             budget=state.budget,

@@ -4,12 +4,15 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, JsonValue
 
+from runtime_core import TypeSubscription
+
 from .._agents.turn import Delegation
 from .._agents.view import ToolHistory
 from .._budget import Budget
 from .._messages import ChatMessage, Usage
 from .._models.protocol import ToolSpec
 from .._requests import Answer, Question
+from . import names
 from .transcript import Span
 
 
@@ -99,6 +102,7 @@ class Prompt(BaseModel):
     budget: Budget | None = None
     spent: Usage | None = None
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    deltas: bool = True
 
 
 class Report(BaseModel):
@@ -126,6 +130,10 @@ class Reported(BaseModel):
     report: Report
 
 
+Happened = Begin | Reported | Answered
+"""What moves a run on."""
+
+
 class RunEnded(BaseModel, frozen=True):
     """Published on the topic type `retinue.run_ended.APP`, with the app's name as the source."""
 
@@ -137,3 +145,8 @@ class RunEnded(BaseModel, frozen=True):
     orchestration: str
     state: Literal["completed", "failed", "cancelled"]
     stop_reason: str
+
+    @staticmethod
+    def subscription(app: str, actor_type: str) -> TypeSubscription:
+        """Delivers the ends of an app's runs to one actor of this type, whose key is the app's name."""
+        return TypeSubscription(names.ended_topic(app), actor_type)
