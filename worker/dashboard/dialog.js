@@ -1,0 +1,49 @@
+// Modal forms.
+
+import { h } from "./dom.js";
+import { attempt } from "./parts.js";
+
+export const field = (label, control, hint) => h("label.field", h("span", label, hint && h("small", hint)), control);
+
+export function submitOnControlEnter(event) {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.currentTarget.requestSubmit();
+}
+
+/** `work(values, headers)` does the action. Its headers make sending the same values again harmless. */
+export function dialog({ title, about, content, action, danger, work }) {
+  if (document.querySelector("dialog")) return;
+  const problem = h("p.problem", { role: "alert" });
+  const nonce = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  const sent = [];
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    const values = Object.fromEntries(new FormData(form));
+    const text = JSON.stringify(values);
+    if (!sent.includes(text)) sent.push(text);
+    const headers = { "Idempotency-Key": `${nonce}-${sent.indexOf(text)}` };
+    if (await attempt(form, problem, () => work?.(values, headers))) close();
+  }
+
+  function close() {
+    box.close();
+    box.remove();
+  }
+
+  const form = h(
+    "form",
+    { onsubmit, onkeydown: submitOnControlEnter },
+    h("h2", title),
+    about && h("p.muted", about),
+    content,
+    problem,
+    h(
+      "div.actions",
+      h("button", { type: "button", onclick: close }, "Close"),
+      action && h(danger ? "button.danger" : "button.primary", action),
+    ),
+  );
+  const box = h("dialog", { "aria-label": title, onclose: close }, form);
+  document.body.append(box);
+  box.showModal();
+}

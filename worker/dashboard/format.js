@@ -1,0 +1,34 @@
+// Numbers, times and names as people read them.
+
+export const number = (value) => value.toLocaleString();
+export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const tokens = (usage) => usage.input_tokens + usage.output_tokens;
+export const moment = (time) => new Date(time * 1000).toLocaleString();
+export const words = (name) => name.replaceAll("_", " ");
+export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+export const runLink = (id) => `#/runs/${encodeURIComponent(id)}`;
+
+export function duration(seconds) {
+  if (seconds < 1) return `${Math.max(0, Math.round(seconds * 1000))} ms`;
+  if (seconds < 60) return `${seconds.toFixed(1)} s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${Math.floor(seconds % 60)} s`;
+  return `${Math.floor(seconds / 3600)} h ${Math.floor((seconds % 3600) / 60)} min`;
+}
+
+export function ago(time) {
+  const minutes = Math.floor((Date.now() / 1000 - time) / 60);
+  if (minutes < 1) return "just now";
+  if (minutes < 60) return `${minutes} min ago`;
+  return minutes < 1440 ? `${Math.floor(minutes / 60)} h ago` : `${plural(Math.floor(minutes / 1440), "day")} ago`;
+}
+
+const HUES = [265, 170, 55, 335, 220, 130, 25, 300];
+
+/** Gives each name a colour, as a style. Those in `names` come first, so a team looks the same in every run. */
+export function palette(names) {
+  const known = [...names];
+  return (name) => {
+    if (!known.includes(name)) known.push(name);
+    return { "--hue": HUES[known.indexOf(name) % HUES.length] };
+  };
+}

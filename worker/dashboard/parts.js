@@ -1,0 +1,54 @@
+// Small pieces that several views share.
+
+import { h, show } from "./dom.js";
+import { changed } from "./poll.js";
+
+export const badge = (state) => h("span.badge", { "data-state": state }, state);
+export const loading = () => h("div.loading", { role: "status", "aria-label": "Loading" }, h("i"), h("i"), h("i"));
+export const empty = (title, ...advice) => h("div.empty", h("h3", title), h("p", advice));
+export const heading = (title, about) => h("header.heading", h("h1", title), h("p", about));
+export const panel = (title, ...content) => h("section.panel", { "aria-label": title }, h("h2", title), content);
+export const avatar = (name, style) => h("span.avatar", { style, "aria-hidden": "true" }, [...name][0] ?? "");
+
+export function facts(entries) {
+  const rows = entries.map(([name, value]) => [h("dt", name), h("dd", { dir: "auto" }, value)]);
+  return h("dl.facts", rows);
+}
+
+/** `columns` are `[title, cell(row), classes]`. */
+export function table(columns, rows) {
+  const head = h("tr", columns.map(([title, , classes = ""]) => h(`th${classes}`, { scope: "col" }, title)));
+  const line = (row) => h("tr", columns.map(([, cell, classes = ""]) => h(`td${classes}`, cell(row))));
+  return h("table", h("thead", head), h("tbody", rows.map(line)));
+}
+
+/** A handler for a view's errors. In an outage, which the page's banner reports, what was loaded stays. */
+export function failure(element) {
+  return (error) => {
+    if (error.passing && !element.querySelector(".loading")) return;
+    show(element, error.message, (message) => h("div.empty.failed", h("h3", "This cannot be shown"), h("p", message)));
+  };
+}
+
+export function toast(message) {
+  const note = h("div.toast", message);
+  document.getElementById("toasts").append(note);
+  setTimeout(() => note.remove(), 5000);
+}
+
+/** Run `work` with the controls in `element` disabled. An error is shown in `problem`, and the input is kept. */
+export async function attempt(element, problem, work) {
+  const buttons = [...element.querySelectorAll("button")];
+  problem.textContent = "";
+  for (const button of buttons) button.disabled = true;
+  try {
+    await work();
+    changed();
+    return true;
+  } catch (error) {
+    problem.textContent = error.message;
+    return false;
+  } finally {
+    for (const button of buttons) button.disabled = false;
+  }
+}

@@ -1,0 +1,86 @@
+// Processes, the backlog of each agent, and dead letters.
+
+import { get, list, post, remove } from "../api.js";
+import { dialog } from "../dialog.js";
+import { h, show } from "../dom.js";
+import { moment, number, plural } from "../format.js";
+import { badge, empty, failure, heading, loading, panel, table } from "../parts.js";
+import { poll } from "../poll.js";
+
+const PAGE = 50;
+const SILENT = 10;
+
+const PROCESSES = [
+  ["Process", (process) => h("code", process.name)],
+  ["Hosts", (process) => h("div.chips", process.types.map((type) => h("span.chip", type))), ".wide.optional"],
+  ["Turns", ({ busy, slots }) => [h("meter", { value: busy, max: slots }), ` ${busy} of ${slots}`], ".numeric"],
+  ["Heartbeat", (process) => badge(process.silent ? "silent" : "alive")],
+];
+
+const BACKLOG = [
+  ["Agent", (row) => row.type, ".wide"],
+  ["Processes", (row) => (row.hosts ? number(row.hosts) : badge("unhosted")), ".numeric"],
+  ["Ready or in a turn", (row) => number(row.ready), ".numeric"],
+  ["Retrying", (row) => number(row.retrying), ".numeric.optional"],
+  ["Lacking code", (row) => number(row.blocked), ".numeric.optional"],
+];
+
+function backlogRows({ processes, backlog }) {
+  const types = new Set([...backlog.map((row) => row.type), ...processes.flatMap((process) => process.types)]);
+  return [...types].sort().map((type) => ({
+    ...(backlog.find((row) => row.type === type) ?? { type, ready: 0, retrying: 0, blocked: 0 }),
+    hosts: processes.filter((process) => process.types.includes(type)).length,
+  }));
+}
+
+function deadLetter(letter) {
+  const path = `dashboard/dead-letters/${encodeURIComponent(letter.id)}`;
+  const redrive = {
+    title: "Deliver this message again?",
+    about: "It goes to the end of its mailbox, and keeps its finished steps.",
+    action: "Redrive",
+    work: () => post(`${path}/redrive`),
+  };
+  const drop = {
+    title: "Drop this message?",
+    about: "It cannot be brought back.",
+    action: "Drop",
+    danger: true,
+    work: () => remove(path),
+  };
+  const tries = `${plural(letter.failures, "failure")}, ${letter.crashes} crashed`;
+  return h(
+    "article.letter",
+    h("div", h("strong", letter.message_type || "A corrupt message"), " to ", h("code", letter.actor)),
+    h("div.actions", [drop, redrive].map((form) => h("button", { onclick: () => dialog(form) }, form.action))),
+    h("p.problem", letter.error),
+    h("details", h("summary", `${moment(letter.time)} · ${tries}`), h("pre", letter.message)),
+  );
+}
+
+export function fleetView(signal) {
+  const [processes, backlog, letters] = [0, 1, 2].map(() => h("div", loading()));
+  let count = PAGE;
+
+  async function load() {
+    const [fleet, dead] = await Promise.all([get("dashboard/fleet", signal), list("dashboard/dead-letters", {}, count, signal)]);
+    const hosts = fleet.processes.map(({ silent_for, ...process }) => ({ ...process, silent: silent_for > SILENT }));
+    hosts.sort((a, b) => a.name.localeCompare(b.name));
+    show(processes, hosts, (rows) =>
+      rows.length ? table(PROCESSES, rows) : empty("No process is running", "Start ", h("code", "retinue dev app.py"), "."),
+    );
+    show(backlog, backlogRows(fleet), (rows) =>
+      rows.length ? table(BACKLOG, rows) : empty("No backlog", "No agent has mail."),
+    );
+    show(letters, dead, ({ items, more }) => [
+      items.length ? items.map(deadLetter) : empty("No dead letters", "A message that fails every try is kept here."),
+      more && h("button.more", { onclick: () => ((count += PAGE), refresh()) }, "Load more"),
+    ]);
+  }
+
+  const refresh = poll(signal, load, (error) => [processes, backlog, letters].forEach((part) => failure(part)(error)));
+  return [
+    heading("Fleet", "The processes that take turns, and the work that waits for them."),
+    h("div.stack", panel("Workers and coordinators", processes), panel("Backlog", backlog), panel("Dead letters", letters)),
+  ];
+}
