@@ -22,7 +22,7 @@ _ERROR = "Error: "
 
 # The shell becomes the child, and leaves a guard that reads our end of a pipe. However we end, the kernel closes
 # that pipe, and the guard kills the child's process group, even if the child is frozen or holds the GIL.
-_GUARDED = '{ (read _ <&3; kill -9 0) >/dev/null 2>&1 & } 3<&0; exec "$@" </dev/null'
+_GUARDED = '{ (trap "" TERM; read _ <&3; kill -9 0) >/dev/null 2>&1 & } 3<&0; exec "$@" </dev/null'
 
 
 def report_ready(address: str = "") -> None:
@@ -101,9 +101,9 @@ class Child:
 
     def stop(self) -> None:
         """Make it drain, and end its supervision. A second call makes it hand its turns back at once."""
+        self.signal(signal.SIGINT if self._stopping.is_set() else signal.SIGTERM)  # two of a kind can merge
         self._stopping.set()
         self.ready = False
-        self.signal(signal.SIGTERM)
 
     def signal(self, number: int) -> None:
         if self._process and self._process.returncode is None:
@@ -146,7 +146,7 @@ class Child:
         try:
             return await process.wait()
         finally:
-            self.ready = False
+            self.ready, self.address = False, ""
             os.close(self._lifeline)
             await asyncio.wait([relay], timeout=_LAST_WORDS)  # a daemon that it left may hold the pipe
             relay.cancel()

@@ -1,40 +1,57 @@
 """`worker` and `coordinator`."""
 
-from typing import Annotated
+import signal
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from .options import AppPath, Namespace, Redis, run
 
+if TYPE_CHECKING:
+    from ..settings import Settings
+
 commands = typer.Typer()
 
+Agents = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Host only these agents and plain actors.")]
 Concurrency = Annotated[int, typer.Option(min=1, help="The turns that one process takes at once.")]
 Lease = Annotated[float, typer.Option(metavar="SECONDS", help="How long a frozen process keeps its turns.")]
 Drain = Annotated[float, typer.Option(metavar="SECONDS", min=0, help="How long turns may go on after SIGTERM.")]
+Monitor = Annotated[
+    str | None,
+    typer.Option(metavar="[HOST:]PORT", help="Serve /healthz, /readyz and /metrics. Default: RETINUE_MONITOR."),
+]
 
 
 @commands.command()
 def worker(
     app: AppPath,
-    agents: Annotated[str | None, typer.Option(metavar="A,B", help="Host only these.")] = None,
+    agents: Agents = None,
     concurrency: Concurrency = 100,
+    processes: Annotated[int, typer.Option(min=1, help="Run this many, and restart any that ends.")] = 1,
     lease: Lease = 10.0,
     drain: Drain = 300.0,
+    monitor: Monitor = None,
     redis: Redis = None,
     namespace: Namespace = None,
 ) -> None:
     """Host an app's agents and plain actors."""
-    from ..hosting import host
-    from ..loading import load_app
-    from ..logs import configure_logs
-    from ..settings import load_settings
 
     async def main() -> None:
-        settings = load_settings(redis, namespace)
-        configure_logs(settings)
-        loaded, only = load_app(app), [name.strip() for name in agents.split(",")] if agents else None
+        settings = _prepare(redis, namespace, monitor)
+
+        from ..hosting import host, host_processes
+        from ..loading import load_app
+
+        if processes > 1:
+            options = [f"--concurrency={concurrency}", f"--lease={lease}", f"--drain={drain}"]
+            options += [f"--agents={names}" for names in agents or ()]
+            return await host_processes(["worker", *options, "--", app], processes, settings, drain)
+        loaded = load_app(app)
+        only = list(_names(agents, {*loaded._agents, *loaded._actors})) if agents else None
         runtime = settings.runtime(concurrency=concurrency, lease=lease)
-        await host("worker", runtime, lambda runtime: loaded.host_agents(runtime, only), drain)
+        await host("worker", runtime, lambda runtime: loaded.host_agents(runtime, only), settings, drain)
 
     run(main())
 
@@ -45,19 +62,45 @@ def coordinator(
     concurrency: Concurrency = 500,
     lease: Lease = 10.0,
     drain: Drain = 300.0,
+    monitor: Monitor = None,
     redis: Redis = None,
     namespace: Namespace = None,
 ) -> None:
     """Host the managers of an app's orchestrations."""
-    from ..hosting import host
-    from ..loading import load_app
+
+    async def main() -> None:
+        settings = _prepare(redis, namespace, monitor)
+
+        from ..hosting import host
+        from ..loading import load_app
+
+        loaded = load_app(app)
+        runtime = settings.runtime(concurrency=concurrency, lease=lease)
+        await host("coordinator", runtime, loaded.host_managers, settings, drain)
+
+    run(main())
+
+
+def _prepare(redis: str | None, namespace: str | None, monitor: str | None) -> "Settings":
+    # An app can take long to import. Nothing is held yet, and a container's first process has no default handlers.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit(0))
+
     from ..logs import configure_logs
     from ..settings import load_settings
 
-    async def main() -> None:
-        settings = load_settings(redis, namespace)
-        configure_logs(settings)
-        loaded = load_app(app)
-        await host("coordinator", settings.runtime(concurrency=concurrency, lease=lease), loaded.host_managers, drain)
+    settings = load_settings(redis, namespace, monitor=monitor)
+    configure_logs(settings)
+    return settings
 
-    run(main())
+
+def _names(lists: Sequence[str], known: Collection[str]) -> Iterator[str]:
+    """Split at commas, except inside a known name. An unknown name is kept, for the app to refuse."""
+    for text in lists:
+        parts = text.split(",")
+        while parts:
+            joined = {end: ",".join(parts[:end]) for end in range(len(parts), 0, -1)}
+            matches = ((end, name) for end, raw in joined.items() for name in (raw, raw.strip()) if name in known)
+            end, name = next(matches, (1, parts[0].strip()))
+            yield name
+            del parts[:end]

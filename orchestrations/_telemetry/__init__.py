@@ -1,0 +1,1 @@
+"""Traces of runs. Only `traces` needs OpenTelemetry."""

@@ -1,0 +1,123 @@
+"""/healthz, /readyz and /metrics, for one process or for a parent and its children."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Protocol
+
+import aiohttp
+from aiohttp import web
+
+from orchestrations._agents.probes import probes
+from runtime_core import ConfigurationError, RetinueError, Runtime
+
+from ..children import Child
+from ..settings import Address
+
+if TYPE_CHECKING:
+    from .metrics import Metrics
+
+_REDIS_PATIENCE = 2.0
+_CHILD_PATIENCE = aiohttp.ClientTimeout(total=_REDIS_PATIENCE + 2)
+_EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class Monitored(Protocol):
+    async def hindrance(self) -> str:
+        """Why it cannot take turns, or the empty string."""
+
+    async def page(self) -> bytes:
+        """Its metrics."""
+
+
+class OneProcess:
+    def __init__(self, runtime: Runtime, phase: Callable[[], str]) -> None:
+        self.metrics: Metrics | None = None
+        self._runtime = runtime
+        self._phase = phase
+        if _has_prometheus():
+            from . import metrics
+
+            self.metrics = metrics.Metrics(runtime)
+            probes.append(self.metrics)
+
+    async def hindrance(self) -> str:
+        if (phase := self._phase()) != "ready":
+            return phase
+        with suppress(RetinueError, TimeoutError):
+            await asyncio.wait_for(self._runtime.store.document("retinue.probe", "absent"), _REDIS_PATIENCE)
+            return ""
+        return "Redis is away"
+
+    async def page(self) -> bytes:
+        assert self.metrics
+        if self._phase() == "ready":  # asking a runtime that has stopped would connect it again
+            with suppress(RetinueError, TimeoutError):
+                return self.metrics.render(await asyncio.wait_for(self._runtime.store.backlog(), _REDIS_PATIENCE))
+        return self.metrics.render([])
+
+
+class Family:
+    """Ready while any child is: the others are being restarted, and no work is routed to them meanwhile."""
+
+    def __init__(self, children: Sequence[Child], phase: Callable[[], str]) -> None:
+        self._children = children
+        self._phase = phase
+
+    async def hindrance(self) -> str:
+        if (phase := self._phase()) != "ready":
+            return phase
+        return "" if any(await self._ask("readyz")) else "no process is ready"
+
+    async def page(self) -> bytes:
+        from .metrics import Merged
+
+        return Merged(await self._ask("metrics")).render()
+
+    async def _ask(self, path: str) -> list[str]:
+        async def ask(child: Child) -> str:
+            if child.address:
+                with suppress(aiohttp.ClientError, TimeoutError):
+                    async with aiohttp.request("GET", f"http://{child.address}/{path}", timeout=_CHILD_PATIENCE) as got:
+                        return await got.text() if got.ok else ""
+            return ""
+
+        return await asyncio.gather(*map(ask, self._children))
+
+
+@asynccontextmanager
+async def serving(address: Address, monitored: Monitored) -> AsyncIterator[Address]:
+    """Yields the address, with the port that it got. It answers from the event loop, so a stuck loop is not alive."""
+
+    async def healthz(request: web.Request) -> web.Response:
+        return web.Response(text="alive\n")
+
+    async def readyz(request: web.Request) -> web.Response:
+        hindrance = await monitored.hindrance()
+        return web.Response(text=f"{hindrance or 'ready'}\n", status=503 if hindrance else 200)
+
+    async def metrics(request: web.Request) -> web.Response:
+        if not _has_prometheus():
+            return web.Response(text="Metrics need Retinue's `telemetry` extra: install it.\n", status=501)
+        return web.Response(body=await monitored.page(), headers={"Content-Type": _EXPOSITION})
+
+    app = web.Application()
+    handlers: list[Callable[[web.Request], Awaitable[web.Response]]] = [healthz, readyz, metrics]
+    app.add_routes(web.get(f"/{handler.__name__}", handler) for handler in handlers)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, address.host, address.port).start()
+        except OSError as error:
+            raise ConfigurationError(
+                f"Cannot listen on {address} ({error.strerror}): give --monitor or RETINUE_MONITOR another address."
+            ) from None
+        yield address._replace(port=runner.addresses[0][1])
+    finally:
+        await runner.cleanup()
+
+
+def _has_prometheus() -> bool:
+    return find_spec("prometheus_client") is not None
