@@ -1,7 +1,7 @@
 """`worker` and `coordinator`."""
 
+import os
 import signal
-import sys
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated
 
@@ -84,7 +84,7 @@ def coordinator(
 def _prepare(redis: str | None, namespace: str | None, monitor: str | None) -> "Settings":
     # An app can take long to import. Nothing is held yet, and a container's first process has no default handlers.
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: sys.exit(0))
+        signal.signal(number, lambda *_: os._exit(0))
 
     from ..logs import configure_logs
     from ..settings import load_settings
