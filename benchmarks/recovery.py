@@ -22,7 +22,7 @@ async def stall(messages):
     await asyncio.Event().wait()
 
 
-app = App("recovery", [SequentialOrchestration([FunctionAgent("stall", stall)], name="stall")])
+app = App("recovery", [SequentialOrchestration([FunctionAgent("slow", stall)], name="stall")])
 
 
 async def start(stack, role, url):

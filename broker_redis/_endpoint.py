@@ -114,7 +114,7 @@ class Endpoint:
     @asynccontextmanager
     async def _opened(self, node: Node | None, options: dict[str, Any]) -> AsyncIterator[AbstractConnection]:
         """A connection that stays open unless the block fails, or takes too long."""
-        address = {"host": node[0], "port": node[1]} if node else {}
+        address: dict[str, Any] = {"host": node[0], "port": node[1]} if node else {}
         try:
             connection = self._url.connection_class(**options | _FIXED | address)
         except RedisError as error:

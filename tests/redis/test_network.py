@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from broker_redis._session import Session
 from runtime_core import AgentId, BrokerUnavailable
 from tests.redis.actors import COUNTER, Add, Hold, Pad, add, host_counters
 from tests.redis.servers import DAY, ask, info, pending
@@ -35,19 +36,26 @@ async def test_commit_whose_reply_is_lost_has_its_effect_once(redis_url, connect
     assert "lost its lease" not in caplog.text
 
 
-async def test_claim_whose_reply_is_lost_after_a_reconnection_runs_once(server, connect, proxy_to):
+async def test_claim_whose_reply_is_lost_runs_once_also_beside_a_reconciliation(server, connect, proxy_to, monkeypatch):
+    closing = Session._closing
+
+    def as_after_a_reconnection(session, has_others):
+        session._unreconciled |= has_others
+        return closing(session, has_others)
+
+    monkeypatch.setattr(Session, "_closing", as_after_a_reconnection)
     proxy = await proxy_to(server.url)
-    gate = await host_counters(await connect(proxy.url))
-    caller = await connect(server.url)
-    proxy.refuse()
-    await caller.tell(Hold(), COUNTER)
-    dropped = proxy.drop_reply(b"\xa9reconcile")
-    proxy.heal()
-    await dropped
+    gate = await host_counters(runtime := await connect(proxy.url))
+    effects = runtime.effects()
+    effects.tell(Hold(), COUNTER)
+    dropped = proxy.drop_reply(b"\xa4mail")
+
+    await runtime.apply(effects, new_work=False)  # so the same batch claims it
     await eventually(lambda: gate.began)
     gate.opened.set()
 
-    assert await add(caller, amount=0) == 1
+    assert dropped.done()
+    assert await add(runtime, amount=0) == 1
     assert gate.began == ["a"]
 
 
