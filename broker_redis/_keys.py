@@ -26,7 +26,7 @@ KEYS = {
     "LOG": "l:",  # scope/log; stream with the ids 0-1, 0-2, ...
     "DOCUMENT": "d:",  # kind/id; hash
     "INDEX": "i:",  # kind/ or kind/tag; sorted set of `time id`
-    "WATCH": "w:",  # a log or document; set of processes to tell of its next change; expires
+    "WATCH": "w:",  # a log or document; the processes to tell of its next change; expires
     "THROTTLE": "throttle:",  # name; the time at which the bucket is full; expires
     "BEATS": "beats",  # sorted set of hosts by heartbeat
     "HOSTS": "hosts",  # hash of hosts: name, types, lease, load

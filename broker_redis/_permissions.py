@@ -4,7 +4,7 @@ from ._keys import Keys
 
 # Each with arguments of the right shape, as Redis checks those too. K stands for a key, and C for a channel.
 _SAMPLES = (
-    *("DEL K", "UNLINK K", "TYPE K", "PEXPIRE K 1", "SCAN 0", "TIME", "GET K", "SET K v"),
+    *("DEL K", "UNLINK K", "TYPE K", "PEXPIRE K 1", "SCAN 0", "TIME", "GET K", "MGET K", "SET K v"),
     *("HDEL K f", "HEXISTS K f", "HGET K f", "HGETALL K", "HMGET K f", "HSET K f v", "HSETNX K f v", "HVALS K"),
     *("SADD K m", "SMEMBERS K", "SREM K m", "SPUBLISH C m", "PUBSUB SHARDNUMSUB C"),
     *("XACK K g 0", "XADD K * f v", "XDEL K 0", "XLEN K", "XPENDING K g", "XRANGE K - +", "XTRIM K MINID 0"),

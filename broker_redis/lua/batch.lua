@@ -37,6 +37,8 @@ for i, operation in ipairs(cmsgpack.unpack(ARGV[3])) do
   end
 end
 
+delete_retired()
+
 if wrote then
   call('HSET', BATCH .. process, 'number', ARGV[2], 'results', cmsgpack.pack(to_store))
   call('PEXPIRE', BATCH .. process, KEEP_BATCH_MS)
@@ -48,15 +50,7 @@ for type, has_work in pairs(readied) do
   end
 end
 
-for target in pairs(changed) do
-  local watchers = call('SMEMBERS', WATCH .. target)
-  for _, watcher in ipairs(watchers) do
-    signal(watcher, { 'changed', target })
-  end
-  if #watchers > 0 then
-    call('DEL', WATCH .. target)
-  end
-end
+tell_watchers()
 
 for target, items in pairs(signals) do
   local id, stored = '', items.stored

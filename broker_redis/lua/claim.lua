@@ -1,5 +1,8 @@
 -- Claiming. The read and the grant are one step, so no process holds an entry without its lease.
 
+-- Few enough that a process works on one lot while Redis and the others work on the last.
+local CLAIMS_AT_ONCE = 24
+
 local function read_ready(type, count)
   local read = redis.pcall('XREADGROUP', 'GROUP', GROUP, process, 'COUNT', count, 'STREAMS', READY .. type, '>')
   if read and read.err then
@@ -13,20 +16,20 @@ end
 
 local function grant(type, entry, nonce)
   local actor = entry[2][2]
-  local key = SCOPE .. select(2, split(actor))
-  local record = call('HMGET', key, QUEUE .. actor, STATE .. actor, TRIES .. actor)
+  local _, scope = split(actor)
+  local key = SCOPE .. scope
+  local head = call('XRANGE', MAILBOX .. actor, '-', '+', 'COUNT', '1')[1]
+  local marks = head and head[2][4] and cmsgpack.unpack(head[2][4]) or {}
+  local record, mark = read_record(scope, marks, { QUEUE .. actor, STATE .. actor, TRIES .. actor })
   if record[1] ~= '' then
     return -- its scope was deleted after it became ready
-  end
-  local head = call('XRANGE', MAILBOX .. actor, '-', '+', 'COUNT', 1)[1]
-  if not head then
+  elseif not head then
     call('HDEL', key, QUEUE .. actor)
     return
   end
-  local token = process .. ' ' .. entry[1] .. ' ' .. nonce
-  local marks = head[2][4] and cmsgpack.unpack(head[2][4]) or {}
+  local token = process .. ' ' .. entry[1] .. ' ' .. nonce .. stamp() -- two ready queues can give out one entry id
   local journal = record[3] and call('HGETALL', JOURNAL .. actor)
-  local claim = { actor, token, head[1], marks, head[2][2], record[2], record[3], journal, cancelled(marks) }
+  local claim = { actor, token, head[1], marks, head[2][2], record[2], record[3], journal, mark }
   call('HSET', key, QUEUE .. actor, token)
   return claim
 end
@@ -53,7 +56,7 @@ function operations.claim(slots, hot, others, nonce)
     end
   end
   for _, type in ipairs(hot) do
-    local wanted = size < LARGEST_ANSWER and math.min(slots - #claims, 256) or 0
+    local wanted = size < LARGEST_ANSWER and math.min(slots, CLAIMS_AT_ONCE) - #claims or 0
     local entries = wanted > 0 and read_ready(type, wanted) or {}
     for _, entry in ipairs(entries) do
       local granted, claim = true, nil

@@ -148,6 +148,7 @@ function queries.processes()
 end
 
 function queries.backlog()
+  delete_retired()
   local types, found = {}, {}
   for _, type in ipairs(call('SMEMBERS', TYPES)) do
     types[type] = true

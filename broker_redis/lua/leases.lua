@@ -4,19 +4,34 @@ local function holder_of(token)
   return string.match(token or '', '^(%w+) (%S+) ')
 end
 
--- The one ownership check. Returns the actor's type, its scope's key, and whether it has had other tries.
+-- The one ownership check. Returns the actor's type, its scope's key, whether it has had other tries,
+-- and a mark of its message that is cancelled.
 local function owned(lease)
   local type, scope = split(lease[1])
-  local record = call('HMGET', SCOPE .. scope, QUEUE .. lease[1], TRIES .. lease[1])
+  local record, mark = read_record(scope, lease[4], { QUEUE .. lease[1], TRIES .. lease[1] })
   if record[1] == lease[2] then
-    known_deleted[scope] = false
-    return type, SCOPE .. scope, record[2]
+    local key = SCOPE .. scope
+    known_deleted[scope], checked[key] = false, false
+    return type, key, record[2], mark
   end
 end
 
+local retired = {} -- ready entries by type, deleted together
+
+local function delete_retired()
+  for type, entries in pairs(retired) do
+    redis.pcall('XACK', READY .. type, GROUP, unpack(entries))
+    redis.pcall('XDEL', READY .. type, unpack(entries))
+  end
+  retired = {}
+end
+
 local function retire(type, entry)
-  call('XACK', READY .. type, GROUP, entry)
-  call('XDEL', READY .. type, entry)
+  local entries = retired[type] or {}
+  retired[type], entries[#entries + 1] = entries, entry
+  if #entries == 1000 then
+    delete_retired()
+  end
 end
 
 local function count_tries(key, actor, failed, crashed)

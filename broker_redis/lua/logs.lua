@@ -4,8 +4,29 @@ local WATCH_MS = 60000 -- a watcher asks again well before this
 local SWEEP_MS = 10000
 
 local function watch(target)
-  call('SADD', WATCH .. target, process)
-  call('PEXPIRE', WATCH .. target, WATCH_MS)
+  local watchers = call('GET', WATCH .. target) or ''
+  if not string.find(watchers, process, 1, true) then
+    watchers = watchers .. process .. ' '
+  end
+  call('SET', WATCH .. target, watchers, 'PX', WATCH_MS)
+end
+
+local function tell_watchers()
+  local targets, keys = {}, {}
+  for target in pairs(changed) do
+    targets[#targets + 1] = target
+    keys[#targets] = WATCH .. target
+  end
+  for first = 1, #keys, 1000 do
+    for i, watchers in ipairs(call('MGET', unpack(keys, first, math.min(first + 999, #keys)))) do
+      if watchers then
+        for watcher in string.gmatch(watchers, '%S+') do
+          signal(watcher, { 'changed', targets[first + i - 1] })
+        end
+        call('DEL', keys[first + i - 1])
+      end
+    end
+  end
 end
 
 function writes.append(write)

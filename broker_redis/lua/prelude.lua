@@ -24,6 +24,7 @@ local writes = {}
 
 local signals = {} -- by process, sent when the batch ends
 local changed = {} -- logs and documents whose watchers are to be told
+local checked = {} -- keys whose type is known: false if it is right, else the key
 local next_timer = false
 
 local function int(number)
@@ -74,4 +75,23 @@ local function cancelled(marks)
     end
   end
   return false
+end
+
+-- Reads fields of a scope's hash, and in the same command the marks that belong to that scope.
+-- Returns the values, and a mark that is cancelled.
+local function read_record(scope, marks, fields)
+  local count, prefix = #fields, scope .. '/'
+  for i = 1, #marks do
+    if string.find(marks[i], prefix, 1, true) ~= 1 then
+      return call('HMGET', SCOPE .. scope, unpack(fields, 1, count)), cancelled(marks)
+    end
+    fields[count + i] = MARK .. marks[i]
+  end
+  local values = call('HMGET', SCOPE .. scope, unpack(fields))
+  for i = 1, #marks do
+    if values[count + i] then
+      return values, marks[i]
+    end
+  end
+  return values, false
 end

@@ -1,7 +1,8 @@
 -- What the holder of a lease can do. A lease is { actor, token, mail id, marks }.
 
 function operations.progress(lease, journal, list)
-  local refused = not owned(lease) and refusal('lost', lease[1]) or invalid(list)
+  local type, _, _, mark = owned(lease)
+  local refused = not type and refusal('lost', lease[1]) or invalid(list)
   if refused then
     return refused
   end
@@ -9,13 +10,13 @@ function operations.progress(lease, journal, list)
     call('HSET', JOURNAL .. lease[1], name, value)
   end
   apply(list)
-  return not cancelled(lease[4])
+  return not mark
 end
 
 function operations.commit(lease, state, list)
   local actor = lease[1]
-  local type, key, tried_before = owned(lease)
-  local refused = not type and refusal('lost', actor) or cancelled(lease[4]) and refusal('cancelled') or invalid(list)
+  local type, key, tried_before, mark = owned(lease)
+  local refused = not type and refusal('lost', actor) or mark and refusal('cancelled') or invalid(list)
   if refused then
     return refused
   end

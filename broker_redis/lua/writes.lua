@@ -1,6 +1,5 @@
 -- Applying a list of writes, for a client or a turn.
 
-local checked = {}
 local function is_wrong(key, expected)
   if checked[key] == nil then
     local found = call('TYPE', key).ok

@@ -66,3 +66,16 @@ async def test_batch_that_arrives_after_a_later_one_is_refused(redis_url, connec
     with pytest.raises(ResponseError, match="STALE"):
         await ask(redis_url, "EVAL", batches._scripts[False].source, *batches._arguments, 1, stray)
     assert await add(runtime) == 2
+
+
+async def test_leases_differ_when_two_types_have_ready_entries_with_one_id(redis_url, connect, keys):
+    runtime = await connect(redis_url)
+    gates, effects = [], runtime.effects()
+    for type in ("first", "second"):
+        gates.append(await host_counters(runtime, type=type))
+        await ask(redis_url, "XADD", keys["READY"] + type, "MAXLEN", 0, f"{2**50}-0", "ids", "go on from here")
+        effects.tell(Hold(), AgentId(type, "a"))
+    await runtime.apply(effects, new_work=False)
+
+    await eventually(lambda: all(gate.began for gate in gates))
+    assert len({lease.token for lease in runtime._engine.leases()}) == 2
