@@ -15,6 +15,8 @@ from fastapi import FastAPI
 
 from runtime_core import ConfigurationError
 
+from ..children import report_ready
+
 logger = logging.getLogger("retinue.gateway")
 
 _GRACE = 5
@@ -79,3 +81,4 @@ class Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         logger.info("The gateway at %s is ready", self.url)
+        report_ready(self.url)
