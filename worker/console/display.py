@@ -100,6 +100,13 @@ class Display:
                 self.screen.line(("Nobody answered in time." if data.get("expired") else verdict, "dim"))
             case "handoff":
                 self.note(f"{data.get('source')} → {data.get('target')}", "dim")
+            case "selection":
+                self.note(f"Next: {data.get('speaker')}. {event.text}", "dim")
+            case "task_ledger":
+                self._head(turn)
+                self.screen.block(event.text, "dim")
+            case "progress_ledger":
+                self.note(f"Round {data.get('round')}. {event.text}", "dim")
             case "warning":
                 self.note(f"Warning: {event.text}")
             case "run_started" | "run_ended":

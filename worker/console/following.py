@@ -35,12 +35,17 @@ async def follow(
     after: str | None = None,
     timeout: float | None = None,
     observe: Callable[[Event], None] = lambda event: None,
+    lasting: bool = True,
 ) -> Exit:
-    """Print the run as it happens, and prompt for its requests if there is a terminal."""
+    """Print the run as it happens, and prompt for its requests if there is a terminal.
+
+    Args:
+        lasting: Whether the run outlives this command, so that advice on rejoining it is of use.
+    """
     screen, status, said = display.screen, await run.status(), set[int]()
     screen.line(("Run", "dim"), (run.run_id, "bold"), (f"of {status.app}.{status.orchestration}", "dim"))
     prompting = can_prompt()
-    async with _attending(run, display.note, timeout):
+    async with _attending(run, display.note, timeout, lasting):
         display.start()
         try:
             async for event in run.events(after=after):
@@ -61,7 +66,7 @@ async def follow(
             for part in parts:
                 screen.block(str(part) if isinstance(part, ChatMessage | str) else compact(part))
     screen.print()
-    print_end(screen, status)
+    print_end(screen, status, advise=lasting)
     return of_state(status.state)
 
 
@@ -90,7 +95,7 @@ async def _attend_to(request: Request, run: OrchestrationResult, display: Displa
 
 @asynccontextmanager
 async def _attending(
-    run: OrchestrationResult, note: Callable[[str], None], timeout: float | None
+    run: OrchestrationResult, note: Callable[[str], None], timeout: float | None, lasting: bool = True
 ) -> AsyncIterator[None]:
     """Ends the body at the timeout, and meanwhile tells `note` what keeps the run from going on."""
     reporter = asyncio.create_task(_report_obstacles(run, note))
@@ -102,9 +107,10 @@ async def _attending(
             raise
     except asyncio.CancelledError:
         watch, cancel = command("watch", run.run_id), command("cancel", run.run_id)
-        errors = Screen(stderr=True)
-        errors.print()
-        errors.line(f"The run goes on. Rejoin it with `{watch}`, or stop it with `{cancel}`.")
+        if lasting:
+            errors = Screen(stderr=True)
+            errors.print()
+            errors.line(f"The run goes on. Rejoin it with `{watch}`, or stop it with `{cancel}`.")
         raise
     finally:
         reporter.cancel()

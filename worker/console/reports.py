@@ -28,7 +28,7 @@ def as_data(value: Any) -> Any:
     return [as_data(each) for each in value] if isinstance(value, list) else to_jsonable_python(value)
 
 
-def print_end(screen: Screen, status: RunStatus) -> None:
+def print_end(screen: Screen, status: RunStatus, *, advise: bool = True) -> None:
     reason = f"({status.stop_reason})" if status.stop_reason not in (None, status.state, "error") else ""
     took = _span(status.ended - status.created) if status.ended else ""
     facts = filter(None, [_count(status.turns, "turn"), _usage(status.usage), took])
@@ -39,9 +39,9 @@ def print_end(screen: Screen, status: RunStatus) -> None:
     )
     if status.error:
         screen.line((status.error, "red"))
-    if status.state == "failed":
+    if advise and status.state == "failed":
         screen.line(("Go on from here with:", "dim"), command("retry", status.run_id))
-    elif status.ended is None:
+    elif advise and status.ended is None:
         screen.line(("The run goes on. Rejoin it with:", "dim"), command("watch", status.run_id))
 
 

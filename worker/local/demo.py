@@ -1,0 +1,124 @@
+"""`retinue demo`: one run on real processes, of which one is killed in the middle of a turn."""
+
+import asyncio
+import os
+import secrets
+import signal
+import tempfile
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from rich.text import Text
+
+from broker_redis import LocalRedis, RedisRuntime
+from orchestrations import Client, Event
+
+from ..children import Child, start_all
+from ..commands.exits import Exit
+from ..console.display import Display
+from ..console.following import follow
+from ..console.screen import Screen
+
+_APP = str(Path(__file__).with_name("demo_app.py"))
+_TASK = "Announce that the harbour library has reopened."
+_MODEL = "gpt-4.1-mini"
+_LEASE = "2"
+_SECONDS_OF_SPEECH = 1.0
+
+
+class Killer:
+    """Kills the worker that has the writer's turn, a moment after the writer's first words."""
+
+    def __init__(self, workers: Mapping[int, Child]) -> None:
+        self.victim: Child | None = None
+        self._workers = workers
+        self._speaker = 0
+        self._speaking = asyncio.Event()
+
+    def observe(self, event: Event) -> None:
+        if event.agent == "writer" and not self._speaking.is_set():
+            if event.type == "turn_started":
+                self._speaker = _pid(str(event.data["process"]))
+            elif event.type == "delta":
+                self._speaking.set()
+
+    async def strike(self, display: Display) -> None:
+        await self._speaking.wait()
+        await asyncio.sleep(_SECONDS_OF_SPEECH)
+        self.victim = self._workers[self._speaker]
+        self.victim.signal(signal.SIGKILL)
+        await self.victim.wait()
+        display.note(
+            f"kill -9 {self.victim.pid}: the writer's worker is dead, in the middle of its answer.", "bold red"
+        )
+
+
+async def demonstrate(task: str | None, model: str | None, redis: str | None, namespace: str | None) -> Exit:
+    screen = Screen()
+    if os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL"):
+        model = model or _MODEL
+        screen.line(f"Using the model {model}.")
+    else:
+        screen.line("Using a scripted model. For a real one and your own task, set OPENAI_API_KEY or OPENAI_BASE_URL.")
+        if task or model:
+            screen.line(("The script knows one task only, so TASK and --model are not used.", "yellow"))
+        task = model = None
+    async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="retinue-demo-")))
+        screen.line((f"Starting {'' if redis else 'Redis, '}a coordinator and two workers…", "dim"))
+        url = redis or (await stack.enter_async_context(LocalRedis())).url
+        namespace = namespace or f"demo-{secrets.token_hex(4)}"
+        env = {
+            "RETINUE_REDIS_URL": url,
+            "RETINUE_NAMESPACE": namespace,
+            "RETINUE_LOG_LEVEL": "error",
+            "RETINUE_HEALTH_PORT": "",
+            "_RETINUE_DEMO_FOLDER": str(folder),
+            "_RETINUE_DEMO_MODEL": model or "",
+        }
+        workers = [Child("worker", _APP, "--lease", _LEASE, env=env, output=screen.line) for _ in range(2)]
+        children = [Child("coordinator", _APP, env=env, output=screen.line), *workers]
+        for child in children:
+            stack.push_async_callback(child.close)
+        await start_all(children)
+        names = {child.pid: f"worker {number} (pid {child.pid})" for number, child in enumerate(workers, 1)}
+        screen.line((f"Started the coordinator (pid {children[0].pid}), {' and '.join(names.values())}.", "dim"))
+        screen.print()
+
+        client = Client(await stack.enter_async_context(RedisRuntime(url, namespace=namespace)), "demo")
+        run = await client.submit("write", task or _TASK)
+        display = Display(screen, lambda process: names.get(_pid(process), process))
+        killer = Killer({child.pid: child for child in workers})
+        strike = asyncio.create_task(killer.strike(display))
+        try:
+            code = await follow(run, display, observe=killer.observe, lasting=False)
+        finally:
+            strike.cancel()
+            await asyncio.wait([strike])
+        if code is Exit.OK:
+            _print_evidence(screen, folder / "calls", names, killer.victim)
+        await client.delete_conversation(run.conversation_id)
+        return code
+
+
+def _print_evidence(screen: Screen, calls: Path, names: Mapping[int, str], victim: Child | None) -> None:
+    records = [line.split("\t") for line in calls.read_text().splitlines()]
+    finished = [what for what, stage, _ in records if stage == "finished"]
+    screen.print()
+    screen.line(("Every call, as the workers themselves wrote it down:", "bold"))
+    for index, (what, stage, pid) in enumerate(records):
+        if stage == "started":
+            ending = next((later for name, later, by in records[index + 1 :] if (name, by) == (what, pid)), None)
+            lost = "lost with its worker" if victim and victim.pid == int(pid) else "failed"
+            fate = ("finished", "green") if ending == "finished" else (lost, "red")
+            screen.print(Text.assemble(f"  {what:28}{names[int(pid)]:26}", fate), soft_wrap=True)
+    screen.print()
+    if not victim:
+        screen.line(("The writer said nothing, so there was no moment to kill its worker.", "yellow"))
+    screen.line(f"Finished calls that ran again: {len(finished) - len(set(finished))}.")
+    screen.line(("Next, run a team of your own:", "dim"), "retinue dev app.py")
+
+
+def _pid(process: str) -> int:
+    return int(process.rpartition(":")[2])
