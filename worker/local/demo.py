@@ -73,7 +73,7 @@ async def demonstrate(task: str | None, model: str | None, redis: str | None, na
             "RETINUE_REDIS_URL": url,
             "RETINUE_NAMESPACE": namespace,
             "RETINUE_LOG_LEVEL": "error",
-            "RETINUE_HEALTH_PORT": "",
+            "RETINUE_MONITOR": "",
             "_RETINUE_DEMO_FOLDER": str(folder),
             "_RETINUE_DEMO_MODEL": model or "",
         }

@@ -39,6 +39,9 @@ _SCRIPT = {
     ),
 }
 
+OnText = Callable[[str], None]
+has_first_draft = asyncio.Event()
+
 
 def note(what: str, stage: str) -> None:
     with (FOLDER / "calls").open("a") as calls:
@@ -52,30 +55,34 @@ def opening_hours() -> str:
     return "Monday to Saturday, 9:00 to 19:00"
 
 
-async def witnessed(request: ModelRequest, answer: Awaitable[ModelResponse]) -> ModelResponse:
-    number = 1 + (request.messages[-1].role == "tool")
-    what = f"{request.agent}: model call {number}"
+async def witnessed(
+    complete: Callable[[ModelRequest, OnText], Awaitable[ModelResponse]], request: ModelRequest, on_text: OnText
+) -> ModelResponse:
+    def speak(text: str) -> None:
+        if request.agent == "writer":
+            with suppress(FileExistsError), (FOLDER / "first-draft").open("x"):
+                has_first_draft.set()
+        on_text(text)
+
+    what = f"{request.agent}: model call {1 + (request.messages[-1].role == 'tool')}"
     note(what, "started")
-    response = await answer
-    if request.agent == "writer" and response.message.content.strip():
-        # The first draft stays in flight until its worker is killed, however fast the model is.
-        with suppress(FileExistsError):
-            (FOLDER / "first-draft").touch(exist_ok=False)
-            await asyncio.Event().wait()
+    response = await complete(request, speak)
+    if has_first_draft.is_set():
+        await asyncio.Event().wait()  # in flight until this worker is killed, however fast the model is
     note(what, "finished")
     return response
 
 
 class RealModel(OpenAIModel):
-    async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelResponse:
-        return await witnessed(request, super().complete(request, on_text))
+    async def complete(self, request: ModelRequest, on_text: OnText) -> ModelResponse:
+        return await witnessed(super().complete, request, on_text)
 
 
 class Script:
-    async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelResponse:
-        return await witnessed(request, self._recite(request, on_text))
+    async def complete(self, request: ModelRequest, on_text: OnText) -> ModelResponse:
+        return await witnessed(self._recite, request, on_text)
 
-    async def _recite(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelResponse:
+    async def _recite(self, request: ModelRequest, on_text: OnText) -> ModelResponse:
         if request.tools and request.messages[-1].role != "tool":
             asking = ChatMessage(role="assistant", tool_calls=(ToolCall(id="call00001", name="opening_hours"),))
             return ModelResponse(message=asking, finish_reason="tool_calls")

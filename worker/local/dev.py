@@ -39,8 +39,8 @@ async def develop(app: str, settings: Settings, *, redis: str | None, workers: i
                 with suppress(BrokenPipeError):
                     screen.print(Text.assemble((f"{label} │ ", "dim"), printable(line)), soft_wrap=True)
 
-            # Without a buffer, what a tool prints shows at once. One metrics port could not serve them all.
-            made = Child(*arguments, env=env | {"PYTHONUNBUFFERED": "1", "RETINUE_HEALTH_PORT": ""}, output=relay)
+            # Without a buffer, what a tool prints shows at once. One monitoring port could not serve them all.
+            made = Child(*arguments, env=env | {"PYTHONUNBUFFERED": "1", "RETINUE_MONITOR": ""}, output=relay)
             stack.push_async_callback(made.close)
             return made
 
