@@ -101,3 +101,11 @@ class Fleet:
                 process.kill()
                 await process.wait()
         return Finished(process.returncode, out.decode(), err.decode())
+
+    def terminal(self, *arguments, env=None):
+        """A command on a pseudo-terminal."""
+        from tests.support.terminal import Terminal
+
+        terminal = Terminal([RETINUE, *map(str, arguments)], self.folder, self.env | (env or {}))
+        self.processes.append(terminal)
+        return terminal
