@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from runtime_core import LimitExceeded, RetinueError, SerializationError
 
 from .._errors import BudgetExceeded, describe
+from .._telemetry.seam import on_failure
 from . import names
 from .draft import Draft
 from .state import Ending, RunState
@@ -16,6 +17,7 @@ logger = logging.getLogger("retinue.runs")
 
 def fail(draft: Draft, failed: Draft, happened: Happened, error: Exception) -> Draft:
     """End `draft`, the run as it was before the decision, with all that a retry needs to make the decision again."""
+    on_failure.get()(error)
     state, trace = draft.state, None if isinstance(error, RetinueError) else error
     logger.warning("Run %r failed: %s", state.info.run_id, describe(error), exc_info=trace)
     state.steps = {name: step for name, step in draft.ctx.steps.items() if name not in failed.forgotten}

@@ -11,6 +11,7 @@ from .._agents.view import Line, View
 from .._errors import BudgetExceeded, describe
 from .._messages import Usage
 from .._requests import Question
+from .._telemetry.seam import on_failure
 from .events import Emitter
 from .transcript import Entry, Transcripts, select
 from .wire import Prompt, Report
@@ -42,8 +43,10 @@ class MemberActor(BaseAgent):
         except (BrokerUnavailable, CodeMissing):
             raise
         except BudgetExceeded as error:
+            on_failure.get()(error)
             report = Report(error=describe(error), stop_reason=error.stop_reason)
         except Exception as error:
+            on_failure.get()(error)
             # Reported, not raised: the runtime's retries would multiply those of the model call.
             trace = None if isinstance(error, RetinueError) else error
             logger.warning("%r failed in run %r: %s", self._agent.name, turn.run_id, describe(error), exc_info=trace)
