@@ -117,6 +117,8 @@ class OpenAIModel:
         key = (self._api_key or os.environ.get("OPENAI_API_KEY") or "").strip()
         if not url.lower().startswith(("http://", "https://")):
             raise ConfigurationError(f"The base URL of the model {self.model!r} must start with http:// or https://.")
+        if "@" in urlsplit(url).netloc:
+            raise ConfigurationError(f"The base URL of the model {self.model!r} has a password: pass your own client=.")
         if not key and url.rstrip("/") == _OPENAI:
             raise ConfigurationError(f"The model {self.model!r} has no API key: set OPENAI_API_KEY, or pass api_key=.")
         if not (key.isascii() and key.isprintable()):

@@ -4,7 +4,7 @@ import inspect
 import json
 import sys
 import typing
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from inspect import Parameter
 from types import FrameType, SimpleNamespace, UnionType
@@ -58,7 +58,7 @@ class Parameters:
             if p.name in self._fields
         }
         open_ended = any(p.kind is p.VAR_KEYWORD for p in declared)
-        config = ConfigDict(extra="allow" if open_ended else "forbid", alias_generator=names.__getitem__)
+        config = ConfigDict(extra="allow" if open_ended else "forbid", alias_generator=lambda key: names.get(key, key))
         try:
             self._model: type[BaseModel] = create_model("Arguments", __config__=config, **fields)
             self.schema = self._model.model_json_schema(schema_generator=_Schema)
@@ -116,14 +116,10 @@ def _enclosing_names(function: Any) -> dict[str, Any]:
     code = getattr(function, "__code__", None)
     frame: FrameType | None = sys._getframe()
     while frame and code:
-        if _holds(frame.f_code.co_consts, code):
+        if any(constant is code for constant in frame.f_code.co_consts):
             return dict(frame.f_locals)
         frame = frame.f_back
     return {}
-
-
-def _holds(constants: Collection[object], code: object) -> bool:
-    return any(each is code for each in constants)
 
 
 def _is_context(hint: Any) -> bool:

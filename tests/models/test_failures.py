@@ -1,0 +1,213 @@
+"""What is retried, what is not, and what is said about it."""
+
+import asyncio
+import logging
+import time
+from email.utils import formatdate
+
+import pytest
+
+from orchestrations import (
+    Budget,
+    ChatAgent,
+    ChatMessage,
+    FallbackModel,
+    ModelError,
+    ModelRequest,
+    OpenAIModel,
+    Prices,
+    RunFailed,
+)
+from orchestrations.testing import ScriptedModel
+from runtime_core import ConfigurationError
+from tests.models.providers import USAGE, Azure, Raw, Responses, Status, call_chunk, chunk
+
+HELLO = ModelRequest(agent="a", messages=[ChatMessage(content="Hello.")])
+KEY = "a-very-secret-key"
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        Status(429),
+        Status(500),
+        Status(503, "<html>Busy</html>"),
+        Raw([chunk(content="Dead")]),
+        Raw([chunk(content="Dead"), "[DONE]"]),
+        Raw([chunk(content="Dead"), "reset"]),
+        Raw([chunk(content="Dead"), '{"choices": [{"del']),
+        Raw([chunk(content="Dead"), {"error": {"message": "Overloaded."}}]),
+        Raw(["reset"]),
+    ],
+    ids=["429", "500", "503", "closed", "no finish", "reset", "half a chunk", "error event", "reset at once"],
+)
+async def test_a_passing_failure_is_retried_and_its_text_is_withdrawn(failure, serve, start):
+    server = await serve(failure, "Alive and well.")
+    run = await start(ChatAgent("a", model=server.model()))
+    assert (await run.get()).content == "Alive and well."
+    events = [event async for event in run.events()]
+    [retry] = [event for event in events if event.type == "retry"]
+    assert "".join(e.text for e in events if e.type == "delta" and e.attempt != retry.attempt) == "Alive and well."
+    assert len(server.requests) == 2
+
+
+async def test_a_stall_is_an_error_that_may_pass_though_comments_still_come(serve):
+    server = await serve(Raw([chunk(content="Hm"), "stall"]))
+    with pytest.raises(ModelError, match=r"sent nothing for 0\.2 s") as raised:
+        await server.model(timeout=0.2).complete(HELLO, print)
+    assert raised.value.retryable
+
+
+async def test_an_unreachable_server_is_named(answer, unused_tcp_port):
+    model = OpenAIModel("m", base_url=f"http://127.0.0.1:{unused_tcp_port}/v1", retries=1)
+    with pytest.raises(RunFailed, match=f"connection to m at 127.0.0.1:{unused_tcp_port} failed"):
+        await answer(ChatAgent("a", model=model))
+
+
+@pytest.mark.parametrize(
+    ("failure", "words"),
+    [
+        (Status(400), r"answered 400 \(No\)"),
+        (Status(401), "answered 401: check the API key"),
+        (Status(404), "check the model's name"),
+        (Status(429, {"error": {"message": "Pay.", "code": "insufficient_quota"}}), "Pay"),
+        (Status(429, headers={"Retry-After": "86400"}), "answered 429"),
+    ],
+)
+async def test_a_lasting_failure_is_not_retried(failure, words, serve, answer):
+    server = await serve(default=failure)
+    with pytest.raises(RunFailed, match=f"writer.*{words}"):
+        await answer(ChatAgent("writer", model=server.model()))
+    assert len(server.requests) == 1
+
+
+async def test_retries_do_not_multiply_with_those_of_a_users_client(serve, answer):
+    server = await serve(default=Status(503), kind=Azure)
+    with pytest.raises(RunFailed, match="503"):
+        await answer(ChatAgent("a", model=server.model(retries=2)))
+    assert len(server.requests) == 3
+
+
+async def test_retry_after_is_waited_for(serve, answer):
+    server = await serve(Status(429, headers={"retry-after-ms": "300"}), "Now.")
+    await answer(ChatAgent("a", model=server.model()))
+    assert server.times[1] - server.times[0] >= 0.3
+
+
+async def test_retry_after_is_read_in_every_form(serve):
+    forms = [{"Retry-After": value} for value in ("7", formatdate(time.time() + 9000, usegmt=True), "soon", "inf")]
+    gemini = Status(429, [{"error": {"details": [{"retryDelay": "12s"}]}}])
+    model, waits = (await serve(*(Status(429, headers=form) for form in forms), gemini)).model(), []
+    for _ in range(5):
+        with pytest.raises(ModelError) as raised:
+            await model.complete(HELLO, print)
+        waits.append(raised.value.retry_after)
+    assert waits == [7, pytest.approx(9000, abs=200), None, None, 12]
+
+
+async def test_a_call_cut_by_the_token_limit_never_runs_but_is_paid_for(serve, start):
+    ran = []
+
+    def delete(path: str = "/"):
+        ran.append(path)
+
+    cut = Raw([call_chunk("delete", "", id="x"), chunk("length"), {"usage": USAGE}])
+    server = await serve(cut, [("delete", {"path": "/tmp/x"})], "Done.")
+    run = await start(ChatAgent("a", model=server.model(), tools=[delete]))
+    await run.get()
+    assert ran == ["/tmp/x"]
+    assert (await run.status()).usage.input_tokens == 300
+
+
+async def test_text_cut_by_the_token_limit_says_so(serve, start):
+    server = await serve(Raw([chunk("length", content="Once upon")]))
+    assert (await (await start(ChatAgent("a", model=server.model()))).get()).metadata == {"truncated": True}
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (Raw([chunk(refusal="I will "), chunk("stop", refusal="not.")]), "refused: I will not."),
+        (Raw([chunk("content_filter", content="So")]), "content filter of m stopped"),
+        (Status(400, {"error": {"code": "content_filter", "message": "Filtered."}}), "content filter of m refused"),
+    ],
+)
+async def test_a_refusal_is_reported_as_one_and_not_taken_elsewhere(reply, words, serve, answer):
+    server, other = await serve(reply), ScriptedModel("Sure.")
+    with pytest.raises(RunFailed, match=words):
+        await answer(ChatAgent("a", model=FallbackModel(server.model(), other)))
+    assert (len(server.requests), other.requests) == (1, [])
+
+
+async def test_the_responses_api_fails_and_refuses_in_its_own_way(serve, answer):
+    failed = {"type": "response.failed", "response": {"error": {"code": "server_error", "message": "Oops."}}}
+    output = [{"type": "message", "content": [{"type": "refusal", "refusal": "Never."}]}]
+    refused = {"type": "response.completed", "response": {"output": output}}
+    server = await serve(Raw([failed]), Raw([{"type": "response.created"}]), Raw([refused]), kind=Responses)
+    with pytest.raises(RunFailed, match=r"refused: Never\."):
+        await answer(ChatAgent("a", model=server.model()))
+
+
+async def test_only_fallbacks_that_may_recover_are_asked_again(serve, answer):
+    locked, busy = await serve(default=Status(401)), await serve(Status(503), "Here.", default=Status(400))
+    agent = ChatAgent("a", model=FallbackModel(locked.model("one"), busy.model("two")))
+    assert await answer(agent) == "Here."
+    assert (len(locked.requests), len(busy.requests)) == (1, 2)
+    with pytest.raises(RunFailed, match=r"Every model failed\. one answered 401.* two answered 400"):
+        await answer(agent)
+
+
+async def test_a_fallback_model_works_outside_an_agent():
+    heard = []
+    await FallbackModel(ScriptedModel(ModelError("Down.")), ScriptedModel("Up.")).complete(HELLO, heard.append)
+    assert heard == ["Up."]
+
+
+async def test_cancelling_a_run_closes_its_stream(serve, start):
+    server = await serve(Raw([chunk(content="Hm"), "stall"]))
+    run = await start(ChatAgent("a", model=server.model()))
+    await server.stalled.wait()
+    await run.cancel()
+    await asyncio.wait_for(server.hung_up.wait(), 60)
+    assert len(server.requests) == 1
+
+
+async def test_a_key_that_the_server_echoes_goes_nowhere(serve, start, caplog):
+    caplog.set_level(logging.DEBUG, "retinue")
+    echo = {"error": {"message": f"Bad key {KEY}."}}
+    server = await serve(Status(500, echo), Raw([echo]), Status(403, echo))
+    model = server.model(api_key=f"{KEY}\n")
+    run = await start(ChatAgent("a", model=model))
+    with pytest.raises(RunFailed, match="Bad key") as raised:
+        await run.get()
+    assert server.headers[0]["Authorization"] == f"Bearer {KEY}"
+    assert KEY not in repr([raised.value, model, caplog.text, await run.status(), [e async for e in run.events()]])
+
+
+async def test_a_missing_key_stops_the_worker_at_its_start(start, monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    with pytest.raises(ConfigurationError, match="set OPENAI_API_KEY"):
+        FallbackModel(ScriptedModel(), OpenAIModel("m")).prepare()
+    with pytest.raises(ConfigurationError, match="has a password: pass your own client"):
+        OpenAIModel("m", base_url=f"http://user:{KEY}@127.0.0.1:9/v1").prepare()
+    monkeypatch.setenv("OPENAI_BASE_URL", "127.0.0.1:9")
+    with pytest.raises(ConfigurationError, match="must start with http"):
+        await start(ChatAgent("a", model=OpenAIModel("m")))
+
+
+async def test_a_cost_budget_without_prices_can_be_retried_with_them(start):
+    model = ScriptedModel("Hi.")
+    run = await start(ChatAgent("a", model=model), budget=Budget(cost=1))
+    with pytest.raises(RunFailed, match="prices="):
+        await run.get()
+    model.prices = Prices(input=1, output=1)
+    assert (await (await run.retry()).get()).content == "Hi."
+
+
+async def test_deltas_are_coalesced_and_the_first_is_not_held(start):
+    run = await start(ChatAgent("a", model=ScriptedModel("word " * 500)))
+    await run.get()
+    deltas = [event.text async for event in run.events() if event.type == "delta"]
+    assert deltas[0] == "word"
+    assert "".join(deltas) == "word " * 500
+    assert len(deltas) <= 3

@@ -1,0 +1,82 @@
+"""Rate limits that a fleet shares."""
+
+import asyncio
+import statistics
+from itertools import combinations
+
+import pytest
+
+from orchestrations import App, ChatAgent, Client, RateLimit, SequentialOrchestration
+from tests.models.providers import Raw, Status, chunk
+from tests.support.waiting import next_event
+
+APP = """
+import os
+from orchestrations import App, ChatAgent, OpenAIModel, RateLimit, SequentialOrchestration
+
+def team(name, **limit):
+    model = OpenAIModel(name, rate_limit=RateLimit(**limit), settings={"user": str(os.getpid())})
+    return SequentialOrchestration([ChatAgent(f"{name}-agent", model=model)], name=name)
+
+app = App("shop", [team("requests", requests_per_minute=600), team("tokens", tokens_per_minute=600 * 300)])
+"""
+
+
+def spending(tokens):
+    return Raw([chunk("stop", content="Hi."), {"usage": {"prompt_tokens": tokens - 1, "completion_tokens": 1}}])
+
+
+def app(model):
+    return App("test", [SequentialOrchestration([ChatAgent("a", model=model)], name="s")])
+
+
+async def test_four_workers_keep_to_one_limit_and_use_it(fleet, redis_runtime, serve):
+    """Both limits come to ten calls a second."""
+    server = await serve(default=spending(300))
+    (fleet.folder / "app.py").write_text(APP)
+    env = {"OPENAI_BASE_URL": server.url}
+    workers = [fleet.start("worker", "app.py", "--concurrency", 8, env=env) for _ in range(4)]
+    await asyncio.gather(fleet.start("coordinator", "app.py", env=env), *workers)
+    client = Client(await redis_runtime(), "shop")
+    for name in ("requests", "tokens"):
+        seen, began = len(server.requests), asyncio.get_running_loop().time()
+        runs = await asyncio.gather(*(client.submit(name, "x" * 160) for _ in range(60)))
+        await asyncio.gather(*(run.get() for run in runs))
+        times = [time - began for time in server.times[seen:]]
+        assert len({body["user"] for body in server.requests[seen:]}) == 4
+        assert all(number <= 10 * time + 10 + 1 for number, time in enumerate(times, 1))
+        # The median pace after the burst, which a slow moment of the machine does not move.
+        pace = statistics.median((b - a) / (j - i) for (i, a), (j, b) in combinations(enumerate(times[15:]), 2))
+        print(f"{name}: {0.1 / pace:.1%} of the limit")
+        assert 0.1 / pace >= 0.9
+
+
+@pytest.mark.parametrize(("reply", "owed"), [(spending(5000), 5000), (spending(10), 10), (Status(400), 0)])
+async def test_tokens_are_reserved_before_a_call_and_reconciled_after_it(reply, owed, runtime, serve):
+    async def debt():
+        """At a token a second, the wait is the number of tokens owed."""
+        return await runtime.store.throttle("model/m/tokens", rate=1, burst=0, amount=0)
+
+    async def respond(body):
+        during.append(await debt())
+        return reply
+
+    during, began = [], asyncio.get_running_loop().time()
+    await app((await serve(respond)).model(rate_limit=RateLimit(tokens_per_minute=60))).host(runtime)
+    run = await Client(runtime, "test").submit("s", "x" * 4000)
+    await asyncio.gather(run.get(), return_exceptions=True)
+    after = await debt()
+    refilled = asyncio.get_running_loop().time() - began + 1
+    assert during == [pytest.approx(1000 + 4 + 256, abs=refilled)]
+    assert after == pytest.approx(owed, abs=refilled)
+
+
+async def test_one_workers_429_holds_back_another(redis_runtime, serve):
+    server = await serve(Status(429, headers={"Retry-After": "1"}), default="Hi.")
+    one, other = await redis_runtime(), await redis_runtime()
+    await app(server.model(rate_limit=RateLimit())).host(one)
+    elsewhere = SequentialOrchestration([ChatAgent("b", model=server.model(rate_limit=RateLimit()))], name="s")
+    await App("other", [elsewhere]).host(other)
+    await next_event(await Client(one, "test").submit("s", "First."), "retry")
+    await (await Client(other, "other").submit("s", "Second.")).get()
+    assert min(server.times[1:]) - server.times[0] >= 0.99
