@@ -5,7 +5,16 @@ from itertools import pairwise
 
 import pytest
 
-from orchestrations import ChatAgent, FunctionAgent, GroupChatOrchestration, ModelGroupChatManager, ChatMessage, RunFailed, SequentialOrchestration, tool
+from orchestrations import (
+    ChatAgent,
+    ChatMessage,
+    FunctionAgent,
+    GroupChatOrchestration,
+    ModelGroupChatManager,
+    RunFailed,
+    SequentialOrchestration,
+    tool,
+)
 from orchestrations._models.text import request_tokens
 from orchestrations.testing import ScriptedModel, call
 from tests.models import providers as p
