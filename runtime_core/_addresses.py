@@ -9,6 +9,13 @@ from ._errors import ConfigurationError
 def check_type(name: str, what: str) -> None:
     if not isinstance(name, str) or not name or "/" in name:
         raise ConfigurationError(f"{what} must be non-empty text without '/', not {name!r}.")
+    if not name.isascii():
+        check_text(name, what)
+
+
+def check_text(name: str, what: str) -> None:
+    if not isinstance(name, str) or not (name.isascii() or name.encode(errors="replace").decode() == name):
+        raise ConfigurationError(f"{what} must be text without lone surrogates, not {name!r}.")
 
 
 def _split(address: str) -> tuple[str, str]:
@@ -43,6 +50,8 @@ class AgentId:
         check_type(name, "An actor type")
         if not isinstance(key, str) or not key or key[0] == "/":
             raise ConfigurationError(f"An actor key must be text that starts with its scope, not {key!r}.")
+        if not key.isascii():
+            check_text(key, "An actor key")
         object.__setattr__(self, "type", name)
         object.__setattr__(self, "key", key)
 

@@ -85,6 +85,9 @@ class Listener(Protocol):
 
     def on_lost(self, token: str) -> None: ...
 
+    def on_scope_deleted(self, scope: str) -> None:
+        """Its actors' objects can go. A broker whose runtime bounds them need not say so."""
+
     def on_data_lost(self) -> None:
         """The store came back empty."""
 

@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import Any
 
 from ._addresses import AgentId
 from ._broker import PENDING, Broker
+from ._cancellation import CancellationToken
 from ._envelope import FORMAT, Envelope, decode_envelope, new_id
 from ._errors import (
     BrokerUnavailable,
@@ -18,6 +20,7 @@ from ._errors import (
     RetinueError,
     SerializationError,
 )
+from ._journal import OVERDUE
 from ._post import Letter, Post
 from ._turn import Turn
 from ._writes import Guard, Write
@@ -28,8 +31,24 @@ _KEPT_TYPES: dict[str, type[RetinueError]] = {
 }
 
 
+def _mark(recipient: AgentId, call_id: str) -> str:
+    """The same in every try of a turn, so that a replay can cancel a call that an earlier try made."""
+    return f"{recipient.scope}/{call_id}"
+
+
+def _overdue(recipient: AgentId, timeout: float) -> CallTimeout:
+    advice = f"check that a started runtime hosts {recipient.type!r}, or pass a longer timeout"
+    return CallTimeout(f"{recipient} did not reply within {timeout:g} s: {advice}.")
+
+
+def _time_out(waiter: asyncio.Future[bytes | RetinueError], recipient: AgentId, timeout: float) -> None:
+    if not waiter.done():
+        waiter.set_result(_overdue(recipient, timeout))
+
+
 class Calls:
-    def __init__(self, broker: Broker, post: Post) -> None:
+    def __init__(self, broker: Broker, post: Post, cancel: Callable[[str], object]) -> None:
+        self._cancel = cancel
         self._broker = broker
         self._post = post
         self._waiting: dict[str, asyncio.Future[bytes | RetinueError]] = {}
@@ -42,12 +61,22 @@ class Calls:
         if waiter and not waiter.done():
             waiter.set_result(reply)
 
+    async def settle(self, timeout: float) -> None:
+        if self._waiting:
+            await asyncio.wait(self._waiting.values(), timeout=timeout)
+
     def fail_all(self, reason: str) -> None:
         for call_id in self._waiting:
             self.on_reply(call_id, BrokerUnavailable(reason))
 
     async def from_outside(
-        self, message: Any, recipient: AgentId, sender: str, message_id: str | None, marks: list[str], timeout: float
+        self,
+        message: Any,
+        recipient: AgentId,
+        sender: str,
+        message_id: str | None,
+        token: CancellationToken | None,
+        timeout: float,
     ) -> Any:
         name, payload = self._post.types.encode(message)
         call_id = new_id()
@@ -63,10 +92,13 @@ class Calls:
             caller=self._broker.process_id,
             deadline=time.time() + timeout,
         )
+        marks = [_mark(recipient, call_id)] if token else []
         write = await self._write(recipient, envelope, marks)
-        waiter, timer = self._expect(call_id, recipient, timeout)
         written = asyncio.ensure_future(self._broker.write(_NO_GUARD, [write], admit=True))
         written.add_done_callback(lambda done: self._on_written(call_id, done))
+        waiter, timer = self._expect(call_id, recipient, timeout)
+        if token:
+            self._link(token, waiter, marks[0])
         try:
             return self._result(await waiter, recipient)
         finally:
@@ -78,7 +110,13 @@ class Calls:
             self.on_reply(call_id, error)
 
     async def from_turn(
-        self, turn: Turn, message: Any, recipient: AgentId, message_id: str | None, marks: list[str], timeout: float
+        self,
+        turn: Turn,
+        message: Any,
+        recipient: AgentId,
+        message_id: str | None,
+        token: CancellationToken | None,
+        timeout: float,
     ) -> Any:
         journal, lease = turn.journal, turn.claim.lease
         chain = [*journal.envelope.chain, lease.actor]
@@ -88,7 +126,10 @@ class Calls:
         name, payload = self._post.types.encode(message)
         call_id = journal.call_id(recipient, name, message_id)
         reply: bytes | RetinueError | None = journal.entries.get(call_id)
+        if reply is not None and OVERDUE + call_id in journal.entries:
+            reply = _overdue(recipient, timeout)  # whatever has come since: the handler has acted on the timeout
         if not reply:
+            marks = [_mark(recipient, call_id)] if token else []
             waiter, timer = self._expect(call_id, recipient, timeout)
             try:
                 if reply == PENDING:  # its reply may have landed since the claim
@@ -108,17 +149,21 @@ class Calls:
                         deadline=time.time() + timeout,
                     )
                     await journal.send_call(call_id, await self._write(recipient, envelope, [*lease.marks, *marks]))
-                with turn.engine.waiting(turn):
+                if token:
+                    self._link(token, waiter, marks[0])
+                with turn.engine.waiting(turn, str(recipient)):
                     reply = await waiter
             finally:
                 timer.cancel()
                 if self._waiting.get(call_id) is waiter:  # else the turn's successor here waits for it
                     del self._waiting[call_id]
+            if isinstance(reply, CallTimeout):
+                await journal.record({OVERDUE + call_id: b"1"}, with_letters=False)
         try:
             return self._result(reply, recipient)
         except RetinueError:
-            if isinstance(reply, bytes):
-                journal.failed_calls.append(call_id)
+            # If the handler fails too, its next try calls again or, after a timeout, waits again.
+            journal.failed_calls.append(call_id if isinstance(reply, bytes) else OVERDUE + call_id)
             raise
 
     async def _write(self, recipient: AgentId, envelope: Envelope, marks: list[str]) -> Write:
@@ -130,11 +175,15 @@ class Calls:
     ) -> tuple[asyncio.Future[bytes | RetinueError], asyncio.TimerHandle]:
         loop = asyncio.get_running_loop()
         self._waiting[call_id] = waiter = loop.create_future()
-        return waiter, loop.call_later(timeout, self._time_out, call_id, recipient, timeout)
+        return waiter, loop.call_later(timeout, _time_out, waiter, recipient, timeout)
 
-    def _time_out(self, call_id: str, recipient: AgentId, timeout: float) -> None:
-        advice = f"check that a process hosts {recipient.type!r}, or pass a longer timeout"
-        self.on_reply(call_id, CallTimeout(f"{recipient} did not reply within {timeout:g} s: {advice}."))
+    def _link(self, token: CancellationToken, waiter: asyncio.Future[Any], mark: str) -> None:
+        def cancel() -> None:
+            waiter.cancel()
+            self._cancel(mark)
+
+        token.add_callback(cancel)
+        waiter.add_done_callback(lambda _: token.remove_callback(cancel))
 
     def _result(self, reply: bytes | RetinueError, recipient: AgentId) -> Any:
         if isinstance(reply, RetinueError):

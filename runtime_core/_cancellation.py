@@ -1,8 +1,11 @@
 """The caller's handle for cancelling work, and the handler's view of it."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+logger = logging.getLogger("retinue.runtime")
 
 F = TypeVar("F", bound=asyncio.Future[Any])
 
@@ -18,7 +21,10 @@ class CancellationToken:
         self._cancelled = True
         callbacks, self._callbacks = self._callbacks, []
         for callback in callbacks:
-            callback()
+            try:
+                callback()
+            except Exception:  # the work must stop all the same
+                logger.exception("A cancellation callback raised")
 
     def is_cancelled(self) -> bool:
         return self._cancelled

@@ -1,12 +1,14 @@
 """Values to msgpack and back, and the registry of message types."""
 
 import dataclasses
+from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
+from pathlib import PurePath
 from typing import Any
 
 import msgpack
-from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import BaseModel, PydanticUserError, Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from ._errors import CodeMissing, ConfigurationError, SerializationError
@@ -14,35 +16,64 @@ from ._errors import CodeMissing, ConfigurationError, SerializationError
 _PLAIN = (str, int, float, bool, bytes, list, dict, type(None))
 _SMALL_BUFFER = 2048  # msgpack otherwise allocates 256 KiB for every value
 _FAILURES = (TypeError, ValueError, OverflowError, RecursionError)
+_BIG_INTEGER = 1  # a msgpack extension type: two's complement, most significant byte first
+
+
+def _extend(value: Any) -> Any:
+    if isinstance(value, int):
+        return msgpack.ExtType(_BIG_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
+    raise TypeError(f"it holds a value of type {type(value).__name__}")
+
+
+def _convert(value: Any) -> Any:
+    if isinstance(value, int):
+        return _extend(value)
+    if isinstance(value, set | frozenset | deque):
+        return list(value)
+    if isinstance(value, Secret | SecretStr | SecretBytes):  # its JSON form is a row of stars
+        raise SerializationError(f"A {type(value).__name__} is never stored: let the recipient look the secret up.")
+    return str(value) if isinstance(value, PurePath) else to_jsonable_python(value)
+
+
+def _restore(code: int, data: bytes) -> Any:
+    return int.from_bytes(data, signed=True) if code == _BIG_INTEGER else msgpack.ExtType(code, data)
+
+
+def _hashable(key: Any) -> Any:
+    return tuple(map(_hashable, key)) if type(key) is list else key
+
+
+def _with_tuple_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    return {_hashable(key): value for key, value in pairs}
 
 
 def pack(value: Any, what: str, *, convert: bool = False) -> bytes:
     """Pack plain data. With `convert`, values that a schema will restore take their JSON form."""
     try:
-        default = to_jsonable_python if convert else None
+        default = _convert if convert else _extend
         packed: bytes = msgpack.Packer(default=default, buf_size=_SMALL_BUFFER).pack(value)  # type: ignore[call-arg]
+    except SerializationError:
+        raise
+    except UnicodeEncodeError as error:
+        half = error.object[error.start]
+        raise SerializationError(
+            f"Cannot store {what}: its text has the lone surrogate {half!a}. Replace it, or send bytes."
+        ) from error
     except _FAILURES as error:
         raise SerializationError(
-            f"Cannot store {what}: {error}. Use text, numbers, bytes, None, lists and dicts."
+            f"Cannot store {what}: {str(error).rstrip('.')}. Use text, numbers, bytes, None, lists and dicts."
         ) from error
     return packed
 
 
 def unpack(data: bytes) -> Any:
     try:
-        return msgpack.unpackb(data, strict_map_key=False)
+        try:
+            return msgpack.unpackb(data, strict_map_key=False, ext_hook=_restore)
+        except TypeError:  # a tuple was a key; the hook is too slow to use always
+            return msgpack.unpackb(data, strict_map_key=False, ext_hook=_restore, object_pairs_hook=_with_tuple_keys)
     except _FAILURES as error:
         raise SerializationError(f"Stored data is not valid msgpack: {error!r}.") from error
-
-
-def pack_readable(value: Any, what: str) -> bytes:
-    """Pack what users built by hand, which may hold keys that pack but never unpack."""
-    packed = pack(value, what)
-    try:
-        unpack(packed)
-    except SerializationError as error:
-        raise SerializationError(f"Cannot store {what}: dict keys must be text or numbers.") from error
-    return packed
 
 
 @lru_cache(maxsize=1024)
@@ -116,7 +147,7 @@ class MessageTypes:
         cls = type(message)
         if cls not in self._by_class:
             if cls in _PLAIN:
-                return "", unpack(pack_readable(message, "the message"))
+                return "", unpack(pack(message, "the message"))
             self.add(cls)
         name, schema = self._by_class[cls]
         return name, dump(schema, message)

@@ -58,7 +58,10 @@ class MessageContext:
     @property
     def effects(self) -> "Effects":
         """The writes that land when this turn commits."""
-        return self._turn().effects
+        journal = self._turn()
+        if journal.closed:
+            raise ConfigurationError("This turn is over, and its effects would be lost: use the runtime instead.")
+        return journal.effects
 
     @property
     def steps(self) -> Mapping[str, bytes]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ._addresses import AgentId, TopicId, check_type
+from ._addresses import AgentId, TopicId, check_text, check_type
 from ._codec import pack
 from ._envelope import FORMAT, Envelope, new_id
 from ._errors import ConfigurationError
@@ -24,6 +24,7 @@ def _check_delay(delay: float) -> float:
 class Effects:
     """A turn's effects (`ctx.effects`) land at its commit; a client's land at `runtime.apply()`.
 
+    Whatever the order of the calls, messages leave after the other writes, and timers are set last.
     A mark is any `scope/name`. Cancelling it stops the messages that carry it and the work they caused.
     """
 
@@ -60,6 +61,12 @@ class Effects:
         """
         if not isinstance(to, AgentId | TopicId):
             raise ConfigurationError(f"A message goes to an AgentId or a TopicId, not to {to!r}.")
+        if reply_to is not None and not isinstance(reply_to, AgentId):
+            raise ConfigurationError(f"reply_to must be an AgentId, not {reply_to!r}.")
+        if message_id is not None:
+            check_text(message_id, "A message id")
+        if mark is not None:
+            check_text(mark, "A mark")
         inherited = () if detached else self._marks
         name, payload = self._post.types.encode(message)
         direct = isinstance(to, AgentId)
@@ -82,34 +89,39 @@ class Effects:
 
     def append(self, scope: str, log: str, entry: Any) -> None:
         """Add plain data to a log. Its entries are numbered from 1."""
-        self._writes.append(self._entry(scope, log, entry))
+        self._write(self._entry(scope, log, entry))
 
     def put_document(
         self, kind: str, id: str, body: Any, *, scope: str = "", tags: Mapping[str, str] | None = None
     ) -> None:
         """Store plain data. It is deleted with `scope`, and found by its tags, except those starting with `_`."""
         check_type(kind, "A document kind")
+        check_text(id, "A document id")
         if scope:
             check_type(scope, "A scope")
         if tags and not all(isinstance(text, str) for pair in tags.items() for text in pair):
             raise ConfigurationError(f"Tags and their values must be text, not {tags!r}.")
         data = self._post.limits._fit(pack(body, "the document"), "The document")
-        self._writes.append(Put(kind, id, scope, dict(tags or {}), data))
+        self._write(Put(kind, id, scope, dict(tags or {}), data))
 
     def delete_document(self, kind: str, id: str) -> None:
-        self._writes.append(Remove(kind, id))
+        check_type(kind, "A document kind")
+        check_text(id, "A document id")
+        self._write(Remove(kind, id))
 
     def cancel(self, mark: str) -> None:
-        self._writes.append(Cancel(mark))
+        check_text(mark, "A mark")
+        self._write(Cancel(mark))
 
     def delete_scope(self, scope: str) -> None:
         """Delete its actors, mail, logs, documents and timers. For 24 hours, mail for it is refused."""
         check_type(scope, "A scope")
-        self._writes.append(DeleteScope(scope))
+        self._write(DeleteScope(scope))
 
     def open_scope(self, scope: str) -> None:
         """Let a deleted scope be used again."""
-        self._writes.append(OpenScope(scope))
+        check_type(scope, "A scope")
+        self._write(OpenScope(scope))
 
     def require(self, kind: str, id: str, tags: Mapping[str, str] | None = None, *, holds: bool = True) -> None:
         """Land only if the document exists with these tags or, with `holds=False`, only if not."""
@@ -125,14 +137,18 @@ class Effects:
         self._scheduled.append((scope, _check_delay(delay), effects))
         return effects
 
+    def _write(self, write: Write) -> None:
+        self._writes.append(write)
+
     def _add(self, letter: Letter) -> str:
         self._letters.append(letter)
         return letter.envelope.id
 
     def _entry(self, scope: str, log: str, entry: Any, keep: float = 0.0) -> Append:
         check_type(scope, "A scope")
+        check_text(log, "A log's name")
         data = self._post.limits._fit(pack(entry, "the log entry"), "The log entry")
-        return Append(scope, log, data, milliseconds(keep) if keep else 0)
+        return Append(scope, log, data, milliseconds(_check_delay(keep)) if keep else 0)
 
     def _guard(self) -> Guard:
         return Guard(self._required, self._uncancelled)

@@ -2,33 +2,47 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from ._broker import Broker, Claim, Lease
 from ._calls import Calls
 from ._instances import Instances
 from ._post import Post
 from ._turn import Turn
+from ._writes import Cancel, Guard
 
-SUSPECT = 3  # crashes after which a message may be their cause
+logger = logging.getLogger("retinue.runtime")
+
+_REPORTED = 100  # reasons for waiting that are remembered, so as to log each once
 _UNWIND = 5.0  # seconds that interrupted turns get to hand their messages back
 
 
 class Engine:
     def __init__(
-        self, broker: Broker, post: Post, instances: Instances, name: str, slots: int, restore: Callable[[], None]
+        self,
+        broker: Broker,
+        post: Post,
+        instances: Instances,
+        name: str,
+        slots: int,
+        restore: Callable[[], None],
+        spawn: Callable[[Coroutine[Any, Any, Any]], object],
     ) -> None:
         self.broker = broker
         self.post = post
         self.instances = instances
-        self.calls = Calls(broker, post)
+        self.calls = Calls(broker, post, self.cancel)
         self.name = name
         self.slots = slots
         self.claiming = False
         self.context = contextvars.Context()
         self.turns: dict[str, Turn] = {}
         self._restore = restore
+        self._spawn = spawn
+        self._reported: set[str] = set()
         self._busy = 0
         self._suspect: Turn | None = None
 
@@ -63,12 +77,32 @@ class Engine:
         self.calls.fail_all("The broker lost its data, and this call with it. Turn on persistence, and call again.")
         self._restore()
 
+    def on_scope_deleted(self, scope: str) -> None:
+        for agent in self.instances.take_scope(scope):
+            self._spawn(self.instances.discard(agent))
+
+    def cancel(self, mark: str) -> None:
+        async def write() -> None:
+            await self.broker.write(Guard(), [Cancel(mark)], admit=False)
+
+        self._spawn(write())
+
+    def is_own(self, task: object) -> bool:
+        return any(turn.task is task for turn in self.turns.values())
+
+    def report_missing_code(self, actor: str, reason: str) -> None:
+        if reason not in self._reported and len(self._reported) < _REPORTED:
+            self._reported.add(reason)
+            logger.warning("A message for %s waits for a process with other code. %s", actor, reason)
+
     def admit_suspect(self, turn: Turn) -> bool:
         """Suspects run one at a time, so that only the guilty one reaches the limit of crashes."""
-        if turn.claim.crashes < SUSPECT:
+        if turn.claim.crashes < max(1, self.post.limits.crashes // 2):
             return True
-        self._suspect = self._suspect or turn
-        return self._suspect is turn
+        first = self._suspect = self._suspect or turn
+        # What the first one waits for must run beside it, or neither would end.
+        needed = turn.claim.lease.actor in first.callees or first.claim.lease.actor in turn.journal.envelope.chain
+        return first is turn or needed
 
     def give_up_slot(self, turn: Turn) -> None:
         if turn.has_slot:
@@ -77,17 +111,17 @@ class Engine:
             self.broker.poll()
 
     @contextmanager
-    def waiting(self, turn: Turn) -> Iterator[None]:
+    def waiting(self, turn: Turn, callee: str) -> Iterator[None]:
         """A turn that waits for a call holds no slot, since the callee may need it."""
-        turn.waiting_calls += 1
+        turn.callees.append(callee)
         self.give_up_slot(turn)
         if not self.claiming:
             self._hand_over_if_waiting(turn)
         try:
             yield
         finally:
-            turn.waiting_calls -= 1
-            if not turn.waiting_calls and turn.handling:
+            turn.callees.remove(callee)
+            if not turn.callees and turn.handling:
                 turn.has_slot = True
                 self._busy += 1
 
@@ -111,7 +145,7 @@ class Engine:
 
     def _hand_over_if_waiting(self, turn: Turn) -> None:
         # Its callee may be hosted only here, and the journal lets any process go on waiting.
-        if turn.waiting_calls and not turn.journal.running_steps:
+        if turn.callees and not turn.journal.running_steps:
             turn.interrupt("drained")
 
     async def _wait(self, timeout: float | None) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from ._addresses import AgentId
 from ._codec import pack, unpack
@@ -46,6 +46,7 @@ class Envelope(NamedTuple):
         return pack(self, f"the message {self.type_name}".rstrip(), convert=True)
 
 
+_KINDS = get_args(Kind)
 _SHAPE = (int, str, str, str, object, str, str, str, str, list, str, str, list, float, dict | None, str, str, str, str)
 
 
@@ -56,7 +57,12 @@ def decode_envelope(data: bytes) -> Envelope:
         raise CodeMissing(f"The envelope has format {fields[0]}, and this release reads {FORMAT}: upgrade Retinue.")
     if type(fields) is not list or len(fields) < len(_SHAPE) or not all(map(isinstance, fields, _SHAPE)):
         raise SerializationError("The envelope is corrupt.")
-    return Envelope._make(fields[: len(_SHAPE)])
+    envelope = Envelope._make(fields[: len(_SHAPE)])
+    if envelope.kind not in _KINDS or (envelope.reply_to and "/" not in envelope.reply_to):
+        raise SerializationError("The envelope is corrupt.")
+    if envelope.steps and not all(type(name) is str and type(data) is bytes for name, data in envelope.steps.items()):
+        raise SerializationError("The envelope is corrupt.")
+    return envelope
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from ._addresses import AgentId
 from ._agent import BaseAgent, activation
-from ._codec import pack_readable, unpack
+from ._codec import pack, unpack
 from ._errors import CantHandleException, ConfigurationError
 from ._limits import Limits
 
@@ -27,6 +27,7 @@ class Instances:
         self._limits = limits
         self._capacity = capacity
         self._idle: OrderedDict[str, tuple[BaseAgent, bytes | None]] = OrderedDict()
+        self._scopes: dict[str, set[str]] = {}
 
     async def take(self, actor: str, state: bytes | None) -> BaseAgent:
         """An instance that holds `state`, for the caller alone."""
@@ -46,26 +47,40 @@ class Instances:
             activation.reset(outer)
         if not isinstance(agent, expected):
             raise ConfigurationError(f"The factory of {id.type!r} made {agent!r}, not a {expected.__name__}.")
+        if agent.resident and self._capacity is None:
+            self._scopes.setdefault(id.scope, set()).add(actor)
         if state is not None:
-            await agent.load_state(unpack(state))
+            try:
+                await agent.load_state(unpack(state))
+            except BaseException:
+                await self.discard(agent)
+                raise
         return agent
 
     async def snapshot(self, agent: BaseAgent) -> bytes | None:
         if type(agent).save_state is BaseAgent.save_state:
             return None
-        state = pack_readable(dict(await agent.save_state()), f"the state of {agent.id}")
+        state = pack(dict(await agent.save_state()), f"the state of {agent.id}")
         return self._limits._fit(state, "The actor's state", "state_size")
 
     async def keep(self, actor: str, agent: BaseAgent, state: bytes | None) -> None:
         if not agent.resident:
             return await self.discard(agent)
+        other = self._idle.get(actor)
         self._idle[actor] = agent, state
-        if self._capacity is not None and len(self._idle) > self._capacity:
+        if other:
+            await self.discard(other[0])
+        elif self._capacity is not None and len(self._idle) > self._capacity:
             await self.discard(self._idle.popitem(last=False)[1][0])
 
-    def forget(self, actor: str, agent: BaseAgent) -> None:
+    async def forget(self, actor: str, agent: BaseAgent) -> None:
         if actor in self._idle and self._idle[actor][0] is agent:
             del self._idle[actor]
+            await self.discard(agent)
+
+    def take_scope(self, scope: str) -> list[BaseAgent]:
+        """Without a capacity, only the deletion of their scope lets objects go."""
+        return [self._idle.pop(actor)[0] for actor in self._scopes.pop(scope, ()) if actor in self._idle]
 
     async def discard(self, agent: BaseAgent) -> None:
         try:

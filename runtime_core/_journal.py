@@ -6,8 +6,9 @@ from contextvars import ContextVar
 from hashlib import blake2b
 from typing import Any, TypeVar
 
+from ._addresses import check_text
 from ._broker import PENDING, Broker, Claim
-from ._codec import adapter, dump, load, pack, pack_readable, unpack
+from ._codec import adapter, dump, load, pack, unpack
 from ._effects import Effects
 from ._envelope import Envelope
 from ._errors import ConfigurationError, LeaseLost
@@ -16,7 +17,7 @@ from ._writes import Write
 
 T = TypeVar("T")
 
-STEP, CALL, SENT = "s:", "c:", "t:"
+STEP, CALL, SENT, OVERDUE = "s:", "c:", "t:", "o:"
 
 _step_name: ContextVar[str] = ContextVar("retinue_step", default="")
 
@@ -29,6 +30,20 @@ class _TurnEffects(Effects):
         self._entries = claim.journal
         self._counts: dict[str, int] = {}
         self._names: list[str] = []
+        self._of_steps: dict[str, Effects] = {}
+        self._running: set[str] = set()
+
+    def _of_step(self) -> Effects | None:
+        """What a step writes lands with its record, since a replay would never write it."""
+        if (name := _step_name.get()) not in self._running:
+            return None
+        return self._of_steps.setdefault(name, Effects(self._post, self._sender, self._marks))
+
+    def _write(self, write: Write) -> None:
+        (self._of_step() or self)._writes.append(write)
+
+    def later(self, scope: str, delay: float) -> Effects:
+        return Effects.later(self._of_step() or self, scope, delay)
 
     def _name(self, target: object, type_name: str) -> str:
         # Counted per step: a recorded step does not run again, and must not shift later names.
@@ -41,6 +56,7 @@ class _TurnEffects(Effects):
         if name in self._entries:
             return self._entries[name].decode()
         self._names.append(name)
+        self._of_step()  # so that its record takes the messages along
         return super()._add(letter)
 
     async def _send_early(self) -> tuple[dict[str, bytes], list[Write]]:
@@ -57,7 +73,7 @@ class Journal:
         self.envelope = envelope
         self.entries = claim.journal
         self.effects = _TurnEffects(post, claim)
-        self.running_steps = 0
+        self.running_steps = self.effects._running
         self.failed_calls: list[str] = []
         self.closed = False
         self._broker = broker
@@ -72,6 +88,9 @@ class Journal:
         return {name[len(STEP) :]: result for name, result in self.entries.items() if name.startswith(STEP)}
 
     async def step(self, name: str, fn: Callable[[], Awaitable[T]], returns: Any) -> T:
+        check_text(name, "A step's name")
+        if not name:
+            raise ConfigurationError("A step needs a name.")
         if name in self._step_names:
             raise ConfigurationError(f"The step {name!r} was used twice in one turn: give each step its own name.")
         self._step_names.add(name)
@@ -79,7 +98,7 @@ class Journal:
         if data is None:
             try:
                 data = await self._run_step(name, fn, returns)
-            except Exception:
+            except BaseException:
                 self._step_names.discard(name)
                 raise
         # Read back even a fresh result, so that a first try and a replay see the same value.
@@ -88,21 +107,21 @@ class Journal:
 
     async def _run_step(self, name: str, fn: Callable[[], Awaitable[Any]], returns: Any) -> bytes:
         self._check_open()
-        unsent = len(self.effects._letters)
         outer = _step_name.set(name)
-        self.running_steps += 1
+        self.running_steps.add(name)
         try:
             value = await fn()
             what = f"the result of the step {name!r}"
             if returns is None:
-                data = pack_readable(value, what + " without returns=")
+                data = pack(value, what + " without returns=")
             else:
                 data = pack(dump(adapter(returns), value), what, convert=True)
             self._post.limits._fit(data, f"The result of the step {name!r}")
-            # A message told inside a step leaves with its record: a replay would never tell it.
-            await self.record({STEP + name: data}, with_letters=len(self.effects._letters) != unsent)
+            effects = self.effects._of_steps.pop(name, None)
+            await self.record({STEP + name: data}, await effects._seal() if effects else (), with_letters=bool(effects))
         finally:
-            self.running_steps -= 1
+            self.effects._of_steps.pop(name, None)
+            self.running_steps.discard(name)
             _step_name.reset(outer)
         return data
 

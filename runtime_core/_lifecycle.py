@@ -23,6 +23,7 @@ logger = logging.getLogger("retinue.runtime")
 
 _IDLE_POLL = 0.005, 0.25
 _EXIT_DRAIN = 30.0
+_LAST_REPLIES = 5.0
 
 
 class Lifecycle:
@@ -44,7 +45,7 @@ class Lifecycle:
         self._broker = broker
         self._post = Post(self.limits, intervention_handlers or ())
         self._instances = Instances(cast(Any, self), self.limits, instances)
-        self._engine = Engine(broker, self._post, self._instances, self.name, concurrency, self._restore)
+        self._engine = Engine(broker, self._post, self._instances, self.name, concurrency, self._restore, self._spawn)
         self._declared: dict[object, Sequence[Write]] = {}
         self._connected = False
         self._connecting = asyncio.Lock()
@@ -52,7 +53,11 @@ class Lifecycle:
 
     async def __aenter__(self) -> Self:
         await self._connect()
-        await self.start()
+        try:
+            await self.start()
+        except BaseException:
+            await self.close(timeout=0)
+            raise
         return self
 
     async def __aexit__(
@@ -71,8 +76,12 @@ class Lifecycle:
 
         Turns that outlast `timeout` are interrupted, and go back to their queues with their journals.
         """
+        if self._engine.is_own(asyncio.current_task()):
+            raise ConfigurationError("A handler cannot wait for its own runtime to stop: stop it from another task.")
         try:
             await self._engine.drain(timeout)
+            # The reply of a turn that has just committed is still on its way here.
+            await self._engine.calls.settle(_LAST_REPLIES if timeout is None else min(timeout, _LAST_REPLIES))
             if self._chores:
                 await asyncio.wait(self._chores, timeout=1)
         finally:

@@ -53,7 +53,9 @@ class Post:
         return self.observer.carrier() if self.observer else ""
 
     def encode(self, envelope: Envelope) -> bytes:
-        return self.limits._fit(envelope.encode(), "The message")
+        data = self.limits._fit(envelope.encode(), "The message")
+        self.limits._check_nesting(envelope.payload, data)
+        return data
 
     async def intervene(self, letter: Letter) -> Letter:
         """Raises `MessageDroppedException` if a handler drops the message."""
@@ -125,7 +127,11 @@ class Post:
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"[:2000].encode(errors="replace").decode()
+    try:
+        text = str(error)
+    except Exception:
+        text = "its __str__ raised"
+    return f"{type(error).__name__}: {text}"[:2000].encode(errors="replace").decode()
 
 
 def _refuse_dropped(message: Any, handler: InterventionHandler) -> None:

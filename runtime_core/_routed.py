@@ -4,7 +4,7 @@ import inspect
 import logging
 import types
 import typing
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias, TypeVar, overload
 
@@ -15,6 +15,8 @@ from ._envelope import Outcome
 from ._errors import CantHandleException, ConfigurationError
 
 logger = logging.getLogger("retinue.runtime")
+
+_CONCRETE: dict[Any, type] = {Sequence: list, Mapping: dict}  # what they are when they arrive
 
 H = TypeVar("H", bound=Callable[..., Coroutine[Any, Any, Any]])
 Match: TypeAlias = Callable[[Any, MessageContext], bool]
@@ -66,10 +68,18 @@ rpc = _Decorator(True)
 
 
 def _classes(hint: Any) -> tuple[type, ...]:
+    if named := getattr(hint, "__value__", None) or getattr(hint, "__supertype__", None):  # an alias or a NewType
+        return _classes(named)
+    if typing.is_typeddict(hint):
+        return (dict,)
     origin = typing.get_origin(hint)
+    if origin is typing.Annotated:
+        return _classes(typing.get_args(hint)[0])
+    if origin is typing.Literal:
+        return tuple({type(value): None for value in typing.get_args(hint)})
     if origin in (typing.Union, types.UnionType):
         return tuple(cls for part in typing.get_args(hint) for cls in _classes(part))
-    cls = origin or hint
+    cls = type(None) if hint is None else _CONCRETE.get(origin or hint, origin or hint)
     return (cls if isinstance(cls, type) and cls is not Any else object,)
 
 

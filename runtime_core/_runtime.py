@@ -2,20 +2,23 @@
 
 import asyncio
 import builtins
+import logging
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, ClassVar, TypeVar, cast
 
-from ._addresses import AgentId, AgentType, TopicId
+from ._addresses import AgentId, AgentType, TopicId, check_text
 from ._agent import AgentMetadata, BaseAgent
 from ._cancellation import CancellationToken
-from ._codec import pack_readable, unpack
+from ._codec import pack, unpack
 from ._effects import Effects
 from ._envelope import new_id
 from ._errors import CantHandleException, ConfigurationError
 from ._lifecycle import Lifecycle
 from ._subscriptions import Subscription, TypePrefixSubscription, TypeSubscription, subscription_from_id
 from ._turn import Turn, current_turn
-from ._writes import Cancel, Guard, SetState, Subscribe, Write
+from ._writes import Guard, SetState, Subscribe, Write
+
+logger = logging.getLogger("retinue.runtime")
 
 A = TypeVar("A", bound=BaseAgent)
 
@@ -67,25 +70,23 @@ class Runtime(Lifecycle):
             raise ConfigurationError(f"A call goes to an AgentId, not to {recipient!r}.")
         if not self.distributed and recipient.type not in self._instances.factories:
             raise CantHandleException(f"No actor type {recipient.type!r} is registered on this runtime.")
+        if message_id is not None:
+            check_text(message_id, "A message id")
+        if timeout is None:
+            timeout = self.limits.call_timeout
+        elif not timeout > 0:
+            raise ConfigurationError(f"A call's timeout must be above 0 seconds, not {timeout}.")
         if not self._connected:
             await self._connect()
-        timeout = self.limits.call_timeout if timeout is None else timeout
         turn, calls = self._turn(), self._engine.calls
         token = self._own_token(turn, cancellation_token)
-        marks = [f"{recipient.scope}/{new_id()}"] if token else []
+        if token and token.is_cancelled():
+            raise asyncio.CancelledError
         if turn:
-            call = calls.from_turn(turn, message, recipient, message_id, marks, timeout)
-        else:
-            call = calls.from_outside(message, recipient, str(sender or ""), message_id, marks, timeout)
-        if not token:
-            return await call
-        cancel = self._canceller(marks[0])
-        waiting = token.link_future(asyncio.ensure_future(call))
-        token.add_callback(cancel)
-        try:
-            return await waiting
-        finally:
-            token.remove_callback(cancel)
+            return await calls.from_turn(turn, message, recipient, message_id, token, timeout)
+        if not self.distributed and not self._engine.claiming:
+            logger.warning("The call to %s waits, because this runtime is not running: call start().", recipient)
+        return await calls.from_outside(message, recipient, str(sender or ""), message_id, token, timeout)
 
     async def publish_message(
         self,
@@ -98,13 +99,15 @@ class Runtime(Lifecycle):
         reply_to: AgentId | None = None,
     ) -> None:
         """Deliver to the topic's subscribers of this moment, except the sender."""
+        if not isinstance(topic_id, TopicId):
+            raise ConfigurationError(f"A message is published to a TopicId, not to {topic_id!r}.")
         token = self._own_token(self._turn(), cancellation_token)
         if token and token.is_cancelled():
             return
         mark = f"{topic_id.source.partition('/')[0]}/{new_id()}" if token else None
         await self._one_way(message, topic_id, sender, message_id=message_id, reply_to=reply_to, mark=mark)
         if token and mark:
-            token.add_callback(self._canceller(mark))
+            token.add_callback(lambda: self._engine.cancel(mark))
 
     async def tell(
         self,
@@ -202,7 +205,7 @@ class Runtime(Lifecycle):
         await self._write(*writes)
 
     def _set_state(self, agent: AgentId, state: Mapping[str, Any]) -> SetState:
-        data = pack_readable(dict(state), f"the state of {agent}")
+        data = pack(dict(state), f"the state of {agent}")
         return SetState(str(agent), self.limits._fit(data, "The actor's state", "state_size"))
 
     async def _write(self, *writes: Write) -> None:
@@ -218,11 +221,12 @@ class Runtime(Lifecycle):
 
     def _turn(self) -> Turn | None:
         turn = current_turn.get()
-        return turn if turn and turn.handling and turn.engine is self._engine else None
+        if not turn or turn.engine is not self._engine:
+            return None
+        if turn.abandoned:  # a task that its handler left behind must not act for a turn that never counted
+            raise asyncio.CancelledError
+        return turn if turn.handling else None
 
     def _own_token(self, turn: Turn | None, token: CancellationToken | None) -> CancellationToken | None:
         # A turn's token also fires when it merely changes hands, which must not cancel its child work.
         return None if turn and turn._context and token is turn._context._token else token
-
-    def _canceller(self, mark: str) -> Callable[[], object]:
-        return lambda: self._spawn(self._write(Cancel(mark)))

@@ -52,8 +52,9 @@ class Turn:
         self.claim = claim
         self.agent: BaseAgent | None = None
         self.has_slot = True
-        self.waiting_calls = 0
+        self.callees: list[str] = []
         self.handling = False
+        self.abandoned = False
         self._context: MessageContext | None = None
         self._interruption = "cancelled" if claim.cancelled else ""
         self.task = asyncio.create_task(self._run(), context=engine.context.copy())
@@ -73,12 +74,26 @@ class Turn:
             await self._take()
         except LeaseLost:
             logger.warning("%s lost its lease, and its turn was discarded", self.claim.lease.actor)
+        except asyncio.CancelledError as error:
+            self._give_back(error)
+            raise
         except Exception as error:
-            # Left alone, this process would hold the lease for as long as it lives.
             logger.exception("The turn of %s could not be settled", self.claim.lease.actor)
-            await self._rest(Rest(milliseconds(CODE_POLL), describe(error), failed=True))
+            self._give_back(error)
         finally:
             self.engine.finished(self)
+
+    def _give_back(self, error: BaseException) -> None:
+        """Left alone, this process would hold the lease for as long as it lives. No wait: the loop may be ending."""
+        self.abandoned = True
+        with suppress(RetinueError):
+            rest = Rest(self._backoff(), describe(error), failed=True)
+            released = asyncio.ensure_future(self.engine.broker.release(self.claim.lease, rest))
+            released.add_done_callback(lambda done: done.cancelled() or done.exception())
+
+    def _backoff(self) -> int:
+        delay = self.engine.post.limits.retry_delay * 2 ** min(self.claim.failures, 30)
+        return milliseconds(min(delay, MAX_RETRY_DELAY) * random.uniform(0.75, 1))
 
     async def _take(self) -> None:
         engine, claim = self.engine, self.claim
@@ -89,7 +104,11 @@ class Turn:
         except SerializationError as error:
             return await self._bury(None, error)
         self.journal = Journal(engine.broker, engine.post, claim, envelope, self.interrupt)
-        if not self._interruption:
+        if claim.failures >= engine.post.limits.tries:
+            # Only a turn that could not be settled gets this far. If its answer is the obstacle, it goes without.
+            unsettled = HandlerFailed(f"{claim.failures} turns for this message could not be settled: see the logs.")
+            return await self._bury(envelope, unsettled, answer=claim.failures == engine.post.limits.tries)
+        if not self._interruption and claim.crashes:
             if claim.crashes >= engine.post.limits.crashes:
                 died = HandlerFailed(f"{claim.crashes} processes died while handling this message.")
                 return await self._bury(envelope, died)
@@ -127,7 +146,8 @@ class Turn:
                 return state, writes
         except BaseException as error:
             if isinstance(error, asyncio.CancelledError) and self.task.cancelling() and not self._interruption:
-                raise  # the event loop is shutting down
+                await self._discard()
+                raise  # the event loop is shutting down, or the handler cancelled its own task
             if isinstance(error, KeyboardInterrupt | GeneratorExit):
                 raise
             if not self._interruption:
@@ -181,11 +201,13 @@ class Turn:
         try:
             await committed
         except RetinueError:
-            engine.instances.forget(claim.lease.actor, agent)
+            self.abandoned = True
+            await engine.instances.forget(claim.lease.actor, agent)
             raise
 
     async def _discard(self) -> None:
         agent, self.agent = self.agent, None
+        self.abandoned = True
         if agent:
             await self.engine.instances.discard(agent)
 
@@ -199,21 +221,21 @@ class Turn:
             logger.debug("%s raised", claim.lease.actor, exc_info=error)
             return await self._drop(self._answer(envelope, "failed", error))
         if claim.failures + 1 >= limits.tries or isinstance(error, CantHandleException | SerializationError):
+            self.claim = claim._replace(failures=claim.failures + 1)
             return await self._bury(envelope, error)
         logger.warning("%s raised %s, and will try again", claim.lease.actor, describe(error))
-        delay = min(limits.retry_delay * 2 ** min(claim.failures, 30), MAX_RETRY_DELAY) * random.uniform(0.75, 1)
-        await self._rest(Rest(milliseconds(delay), describe(error), failed=True, forget=self.journal.failed_calls))
+        await self._rest(Rest(self._backoff(), describe(error), failed=True, forget=self.journal.failed_calls))
 
     def _answer(self, envelope: Envelope, status: Status, error: Exception | None = None) -> list[Write]:
         return self.engine.post.answer(
             envelope, self.claim.lease.actor, status, error=error, steps=self.journal.steps()
         )
 
-    async def _bury(self, envelope: Envelope | None, error: Exception) -> None:
+    async def _bury(self, envelope: Envelope | None, error: Exception, *, answer: bool = True) -> None:
         actor = self.claim.lease.actor
         logger.error("A message for %s is a dead letter: %s", actor, describe(error), exc_info=error)
-        answer = self._answer(envelope, "failed", error) if envelope else []
-        await self._drop([dead_letter(self.claim, envelope, describe(error)), *answer])
+        answers = self._answer(envelope, "failed", error) if envelope and answer else []
+        await self._drop([dead_letter(self.claim, envelope, describe(error)), *answers])
         if self.engine.post.observer:
             self.engine.post.observer.dead_letter(self.claim)
 
@@ -222,8 +244,9 @@ class Turn:
         await self.engine.broker.commit(self.claim.lease._replace(marks=()), None, writes)
 
     async def _wait_for_code(self, error: CodeMissing) -> None:
-        delay = CODE_POLL * random.uniform(0.5, 1)
-        await self._rest(Rest(milliseconds(delay), str(error), blocked=True))
+        reason = describe(error).partition(": ")[2]
+        self.engine.report_missing_code(self.claim.lease.actor, reason)
+        await self._rest(Rest(milliseconds(CODE_POLL * random.uniform(0.5, 1)), reason, blocked=True))
 
     async def _rest(self, rest: Rest) -> None:
         try:

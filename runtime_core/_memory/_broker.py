@@ -10,7 +10,7 @@ from .._envelope import new_id
 from .._errors import RetinueError, WorkCancelled
 from .._limits import Limits
 from .._refusals import backlog_full, scope_deleted
-from .._writes import Guard, Mail, OpenScope, Write
+from .._writes import Broadcast, Guard, Mail, OpenScope, Write
 from ._namespace import MemoryNamespace, scope_of, type_of
 from ._records import matches
 
@@ -32,6 +32,7 @@ class MemoryBroker:
 
     async def close(self) -> None:
         self.listener = None
+        self._types.clear()
         self.namespace.processes.pop(self.process_id, None)
         self.namespace.evict(self, crashed=False)
 
@@ -82,11 +83,18 @@ class MemoryBroker:
         space = self.namespace
         for write in writes:
             if isinstance(write, Mail):
-                scope, box = scope_of(write.actor), space.mailboxes.get(write.actor)
+                scope = scope_of(write.actor)
                 if scope in space.deleted and OpenScope(scope) not in writes:
                     raise scope_deleted(write.actor)
-                if max(len(space.ready.get(type_of(write.actor), ())), len(box.mail) if box else 0) >= self._backlog:
-                    raise backlog_full(write.actor, self._backlog)
+                self._check_backlog(write.actor)
+            elif isinstance(write, Broadcast):
+                for actor in space.recipients(write):
+                    self._check_backlog(actor)
+
+    def _check_backlog(self, actor: str) -> None:
+        box = self.namespace.mailboxes.get(actor)
+        if max(len(self.namespace.ready.get(type_of(actor), ())), len(box.mail) if box else 0) >= self._backlog:
+            raise backlog_full(actor, self._backlog)
 
     def progress(self, lease: Lease, journal: Mapping[str, bytes], writes: Sequence[Write]) -> Awaitable[bool]:
         def transition() -> bool:

@@ -72,6 +72,11 @@ class MemoryNamespace:
         for write in writes:
             getattr(self, f"_{write.op}")(write)
 
+    def recipients(self, write: w.Broadcast) -> list[str]:
+        topic = TopicId(write.topic_type, write.source)
+        matching = {str(rule.map_to_agent(topic)) for rule in self.subscriptions.values() if rule.is_match(topic)}
+        return sorted(matching - {write.sender})
+
     def claim(self, type: str, holder: "MemoryBroker") -> Claim | None:
         queue = self.ready.get(type)
         while queue:
@@ -99,10 +104,13 @@ class MemoryNamespace:
             self.mailboxes[actor] = Mailbox(mail)
             self._enqueue(actor)
         elif actor not in self.states:
-            scope = self.scopes[scope_of(actor)]
-            scope.actors.discard(actor)
-            if not (scope.actors or scope.cancelled or scope.timers):
-                del self.scopes[scope_of(actor)]
+            self.scopes[scope_of(actor)].actors.discard(actor)
+            self._prune(scope_of(actor))
+
+    def _prune(self, name: str) -> None:
+        scope = self.scopes.get(name)
+        if scope and not (scope.actors or scope.cancelled or scope.timers):
+            del self.scopes[name]
 
     def release(self, actor: str, rest: Rest) -> None:
         box = self.mailboxes[actor]
@@ -159,7 +167,7 @@ class MemoryNamespace:
 
     def _mail(self, write: w.Mail) -> None:
         actor = write.actor
-        if scope_of(actor) in self.deleted or self._repeats(write.dedupe):
+        if self._repeats(write.dedupe) or scope_of(actor) in self.deleted:
             return
         if actor not in self.mailboxes:
             self.mailboxes[actor] = Mailbox()
@@ -170,9 +178,7 @@ class MemoryNamespace:
     def _broadcast(self, write: w.Broadcast) -> None:
         if self._repeats(write.dedupe):
             return
-        topic = TopicId(write.topic_type, write.source)
-        recipients = {str(rule.map_to_agent(topic)) for rule in self.subscriptions.values() if rule.is_match(topic)}
-        for actor in sorted(recipients - {write.sender}):
+        for actor in self.recipients(write):
             self._mail(w.Mail(actor, write.envelope, write.marks))
 
     def _reply(self, write: w.Reply) -> None:
@@ -215,6 +221,8 @@ class MemoryNamespace:
             self.mailboxes.pop(actor, None)
             self.states.pop(actor, None)
         self.records.delete_scope(write.scope)
+        for process in self.processes.values():
+            process.signal(lambda listener: listener.on_scope_deleted(write.scope))
 
     def _set_state(self, write: w.SetState) -> None:
         self.deleted.pop(scope_of(write.actor), None)
@@ -248,5 +256,6 @@ class MemoryNamespace:
             due = self.scopes[scope].timers.pop(serial, None) if scope in self.scopes else None
             if due and self.holds(due.guard):
                 self.apply(due.writes)
+            self._prune(scope)
 
         self._after(write.delay, fire)
