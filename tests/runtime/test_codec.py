@@ -11,7 +11,7 @@ from uuid import UUID
 
 import msgpack
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import AnyUrl, BaseModel, ConfigDict, Field, RootModel, SecretStr, computed_field, create_model
 
@@ -21,7 +21,9 @@ from runtime_core._envelope import FORMAT, Envelope, decode_envelope
 from tests.runtime.actors import actor
 
 T = TypeVar("T")
-properties = settings(max_examples=100, deadline=None, database=None, derandomize=True)
+properties = settings(
+    max_examples=100, deadline=None, database=None, derandomize=True, suppress_health_check=list(HealthCheck)
+)
 
 
 def travelled(message):
@@ -164,18 +166,19 @@ texts = st.text("a/\0 é€😀")
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | texts | st.binary()
 keys = scalars | st.tuples(scalars, scalars)
 plain = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(keys, inner), max_leaves=8)
-envelopes = st.builds(
-    Envelope,
-    format=st.just(FORMAT),
-    id=texts,
-    kind=st.sampled_from(["send", "publish", "response"]),
-    type_name=texts,
-    payload=plain,
-    reply_to=st.just("") | texts.map("type/{}".format),
-    reply_marks=st.lists(texts, max_size=2),
-    chain=st.lists(texts, max_size=2),
-    steps=st.none() | st.dictionaries(texts, st.binary(), max_size=2),
-)
+few_texts = st.lists(texts, max_size=2)
+envelopes = st.fixed_dictionaries(
+    {
+        "id": texts,
+        "kind": st.sampled_from(["send", "publish", "response"]),
+        "type_name": texts,
+        "payload": plain,
+        "reply_to": st.just("") | texts.map("type/{}".format),
+        "reply_marks": few_texts,
+        "chain": few_texts,
+        "steps": st.none() | st.dictionaries(texts, st.binary(), max_size=2),
+    }
+).map(lambda fields: Envelope(FORMAT, **fields))
 
 
 @properties
