@@ -32,11 +32,11 @@ def workers(json: Json = False, redis: Redis = None, namespace: Namespace = None
 
 @commands.command("dead-letters")
 def dead_letters(
-    action: Annotated[Action, typer.Argument(metavar="[list|show|redrive|drop]")] = Action.list,
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
+    action: Annotated[Action, typer.Argument()] = Action.list,
+    ids: Annotated[list[str] | None, typer.Argument(metavar="ID")] = None,
     every: Annotated[bool, typer.Option("--all", help="Redrive or drop all of them.")] = False,
-    type: Annotated[str | None, typer.Option("--type", help="Only those for this actor type.")] = None,
-    limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 100,
+    type: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only those for this actor type.")] = None,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many to list.")] = 100,
     json: Json = False,
     redis: Redis = None,
     namespace: Namespace = None,
