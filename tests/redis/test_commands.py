@@ -13,6 +13,7 @@ from tests.redis.actors import COUNTER, Add, Hold, echo_app, host_counters
 from tests.redis.servers import ask, free_port
 from tests.support.waiting import eventually
 from worker.cli import cli
+from worker.commands.exits import Exit
 
 HOSTILE = "[bold]\x1b[2J"
 
@@ -50,7 +51,7 @@ def retinue(namespace, tmp_path, monkeypatch):
 def doctor(retinue):
     async def doctor(url):
         result = await retinue(url, "doctor", "--json")
-        findings = json.loads(result.stdout)
+        findings = json.loads(result.stdout)["findings"]
         assert result.exit_code == any(finding["status"] == "problem" for finding in findings)
         return [f"{f['check']} {f['status']}: {f['detail']} {f['advice']}" for f in findings if f["status"] != "ok"]
 
@@ -152,10 +153,11 @@ async def test_dead_letters_are_listed_and_shown_as_text(redis_url, shop, retinu
     _, ids = shop
     listed = await retinue(redis_url, "dead-letters", "--limit", "2")
     shown = (await retinue(redis_url, "dead-letters", "show", ids[0])).stdout
-    as_json = json.loads((await retinue(redis_url, "dead-letters", "list", "--json")).stdout)
+    as_json = json.loads((await retinue(redis_url, "dead-letters", "list", "--json")).stdout)["items"]
 
     assert [line.split()[0] for line in listed.stdout.splitlines()] == ["ID", *ids[:2]]
-    assert "raise --limit" in listed.stderr
+    rest = await retinue(redis_url, "dead-letters", "--after", listed.stderr.split()[-1])
+    assert [line.split()[0] for line in rest.stdout.splitlines()] == ["ID", ids[2]]
     assert "closed [bold]\\x1b[2J" in listed.stdout and "closed [bold]\\x1b[2J" in shown
     assert [(letter["actor"], letter["message"]["note"]) for letter in as_json][:2] == [
         ("shop/a", HOSTILE),
@@ -173,10 +175,10 @@ async def test_dead_letters_are_dropped_and_redriven_once(redis_url, shop, retin
     redriven = await retinue(redis_url, "dead-letters", "redrive", "--all", "--json")
     again = await retinue(redis_url, "dead-letters", "redrive", ids[1])
 
-    assert (dropped.exit_code, dropped.stdout) == (1, "Dropped 1 dead letter.\n")
+    assert (dropped.exit_code, dropped.stdout) == (Exit.NOT_FOUND, "Dropped 1 dead letter.\n")
     assert "no dead letter 'unknown'" in dropped.stderr
     assert json.loads(redriven.stdout) == {"redriven": ids[1:]}
-    assert again.exit_code == 1
+    assert again.exit_code == Exit.NOT_FOUND
     await eventually(lambda: handled == ["open", "second", "third"])
 
 
@@ -184,5 +186,6 @@ async def test_dead_letters_are_dropped_and_redriven_once(redis_url, shop, retin
 async def test_unclear_dead_letter_command_is_one_line_and_changes_nothing(redis_url, shop, retinue, words):
     result = await retinue(redis_url, "dead-letters", *words.split())
 
-    assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
-    assert len(json.loads((await retinue(redis_url, "dead-letters", "--json")).stdout)) == 3
+    assert result.exit_code == (Exit.NOT_FOUND if "unknown" in words else Exit.ERROR)
+    assert result.stderr.count("\n") == 1
+    assert len(json.loads((await retinue(redis_url, "dead-letters", "--json")).stdout)["items"]) == 3

@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
+from .exits import Exit
 from .options import Json, Namespace, Redis, run
+from .records import After, Limit
 
 commands = typer.Typer()
 
@@ -36,7 +38,8 @@ def dead_letters(
     ids: Annotated[list[str] | None, typer.Argument(metavar="ID")] = None,
     every: Annotated[bool, typer.Option("--all", help="Redrive or drop all of them.")] = False,
     type: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only those for this actor type.")] = None,
-    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many to list.")] = 100,
+    limit: Limit = 50,
+    after: After = None,
     json: Json = False,
     redis: Redis = None,
     namespace: Namespace = None,
@@ -56,7 +59,7 @@ def dead_letters(
             raise ConfigurationError(f"{action} takes either ids, or --all with an optional --type.")
         async with load_settings(redis, namespace).runtime() as runtime:
             if action == Action.list:
-                await letters.list_letters(runtime, type, limit, json)
+                await letters.list_letters(runtime, type, after, limit, json)
             elif action == Action.show and ids:
                 await letters.show_letter(runtime, ids[0], json)
             else:
@@ -77,4 +80,4 @@ def doctor(json: Json = False, redis: Redis = None, namespace: Namespace = None)
         return any(finding.status == "problem" for finding in findings)
 
     if run(main()):
-        raise typer.Exit(1)
+        raise typer.Exit(Exit.ERROR)

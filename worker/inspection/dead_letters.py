@@ -1,5 +1,6 @@
 """Reading dead letters, and closing them."""
 
+import shlex
 import sys
 from datetime import datetime
 from typing import Any
@@ -8,29 +9,22 @@ from orchestrations import NotFound
 from runtime_core import RetinueError, Runtime, SerializationError
 from runtime_core._dead_letters import DeadLetter
 
-from ..terminal import printable
+from ..terminal import one_line, printable
 from .output import print_json, print_table
 
-_PAGE = 100
 _ERROR_WIDTH = 100
 
 
-async def list_letters(runtime: Runtime, type: str | None, limit: int, json: bool) -> None:
-    letters: list[DeadLetter] = []
-    after = None
-    while len(letters) < limit:
-        page = await runtime.store.dead_letters(type=type, after=after, limit=min(_PAGE, limit - len(letters)))
-        letters += page.items
-        if not (after := page.next):
-            break
+async def list_letters(runtime: Runtime, type: str | None, after: str | None, limit: int, json: bool) -> None:
+    page = await runtime.store.dead_letters(type=type, after=after, limit=limit)
     if json:
-        print_json([_fields(letter) for letter in letters])
-    elif letters:
-        print_table(("ID", "TIME", "ACTOR", "MESSAGE", "ERROR"), map(_row, letters))
+        return print_json({"items": [_fields(letter) for letter in page.items], "next": page.next})
+    if page.items:
+        print_table(("ID", "TIME", "ACTOR", "MESSAGE", "ERROR"), map(_row, page.items))
     else:
         print("There are no dead letters.")
-    if after:
-        print("There are more: raise --limit.", file=sys.stderr)
+    if page.next:
+        print(f"For the next page, add --after {shlex.quote(page.next)}", file=sys.stderr)
 
 
 async def show_letter(runtime: Runtime, id: str, json: bool) -> None:
@@ -42,7 +36,7 @@ async def show_letter(runtime: Runtime, id: str, json: bool) -> None:
     shown = _fields(letter) | {"time": _time(letter)}
     message = shown.pop("message")
     for name, value in shown.items():
-        print(f"{name:14}{printable(str(value))}")
+        print(f"{name:14}{one_line(str(value))}")
     print(f"{'message':14}{printable(repr(message))}")
 
 
@@ -74,7 +68,7 @@ async def _all_ids(runtime: Runtime, type: str | None) -> list[str]:
     ids: list[str] = []
     after = None
     while True:
-        page = await runtime.store.dead_letters(type=type, after=after, limit=_PAGE)
+        page = await runtime.store.dead_letters(type=type, after=after)
         ids += [letter.id for letter in page.items]
         if not (after := page.next):
             return ids
@@ -90,7 +84,7 @@ def _fields(letter: DeadLetter) -> dict[str, Any]:
 
 
 def _row(letter: DeadLetter) -> tuple[object, ...]:
-    return letter.id, _time(letter), letter.actor, letter.message_type, " ".join(letter.error.split())[:_ERROR_WIDTH]
+    return letter.id, _time(letter), letter.actor, letter.message_type, letter.error[:_ERROR_WIDTH]
 
 
 def _time(letter: DeadLetter) -> str:

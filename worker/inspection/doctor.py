@@ -28,7 +28,7 @@ async def diagnose(settings: Settings) -> list[Finding]:
 
 def show_findings(findings: Sequence[Finding], json: bool) -> None:
     if json:
-        return print_json([finding._asdict() for finding in findings])
+        return print_json({"findings": [finding._asdict() for finding in findings]})
     rows = ((finding.check, finding.status, f"{finding.detail} {finding.advice}".strip()) for finding in findings)
     print_table(("CHECK", "STATUS", "FINDING"), rows)
 
