@@ -1,6 +1,7 @@
 """The life of a worker or coordinator process, and of a parent of several."""
 
 import asyncio
+import gc
 import logging
 import os
 import resource
@@ -64,6 +65,9 @@ async def host(
 
     async def start() -> None:
         await register(runtime)
+        # Turns make many short-lived objects and few cycles, so the default collects far too often.
+        gc.freeze()
+        gc.set_threshold(20_000, 5, 5)
         await runtime.start()
 
     _raise_open_files_limit()
