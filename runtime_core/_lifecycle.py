@@ -7,7 +7,7 @@ import os
 import socket
 from collections.abc import Callable, Coroutine, Sequence
 from types import TracebackType
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 from ._broker import Broker
 from ._engine import Engine
@@ -27,6 +27,9 @@ _LAST_REPLIES = 5.0
 
 
 class Lifecycle:
+    distributed: ClassVar[bool] = True
+    """Whether other processes may host actors."""
+
     def __init__(
         self,
         broker: Broker,
@@ -80,8 +83,8 @@ class Lifecycle:
             raise ConfigurationError("A handler cannot wait for its own runtime to stop: stop it from another task.")
         try:
             await self._engine.drain(timeout)
-            # The reply of a turn that has just committed is still on its way here.
-            await self._engine.calls.settle(_LAST_REPLIES if timeout is None else min(timeout, _LAST_REPLIES))
+            if self.distributed:  # the reply of a turn that has just committed is still on its way here
+                await self._engine.calls.settle(_LAST_REPLIES if timeout is None else min(timeout, _LAST_REPLIES))
             if self._chores:
                 await asyncio.wait(self._chores, timeout=1)
         finally:

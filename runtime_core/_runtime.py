@@ -4,7 +4,7 @@ import asyncio
 import builtins
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from ._addresses import AgentId, AgentType, TopicId, check_text
 from ._agent import AgentMetadata, BaseAgent
@@ -25,9 +25,6 @@ A = TypeVar("A", bound=BaseAgent)
 
 class Runtime(Lifecycle):
     """The base of `InProcessRuntime` and `RedisRuntime`."""
-
-    distributed: ClassVar[bool] = True
-    """Whether other processes may host actors."""
 
     def add_message_types(self, *types: type) -> None:
         """Let this process read these types. Those that it sends or has handlers for need no call."""

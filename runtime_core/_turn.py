@@ -201,13 +201,17 @@ class Turn:
         try:
             await committed
         except RetinueError:
-            self.abandoned = True
+            self._abandon()
             await engine.instances.forget(claim.lease.actor, agent)
             raise
 
+    def _abandon(self) -> None:
+        self.abandoned = True
+        current_turn.set(None)  # the object's close() is no part of the turn
+
     async def _discard(self) -> None:
         agent, self.agent = self.agent, None
-        self.abandoned = True
+        self._abandon()
         if agent:
             await self.engine.instances.discard(agent)
 
@@ -223,7 +227,7 @@ class Turn:
         if claim.failures + 1 >= limits.tries or isinstance(error, CantHandleException | SerializationError):
             self.claim = claim._replace(failures=claim.failures + 1)
             return await self._bury(envelope, error)
-        logger.warning("%s raised %s, and will try again", claim.lease.actor, describe(error))
+        logger.warning("%s will try again after %s", claim.lease.actor, describe(error))
         await self._rest(Rest(self._backoff(), describe(error), failed=True, forget=self.journal.failed_calls))
 
     def _answer(self, envelope: Envelope, status: Status, error: Exception | None = None) -> list[Write]:

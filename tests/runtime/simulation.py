@@ -187,10 +187,10 @@ class World:
         await self.add_host()
 
     async def disturb(self):
-        for _ in range(12):
+        for fault in self.random.sample(["kill", "freeze", "drain"] * 4, 12):
             await asyncio.sleep(self.random.uniform(0.02, 0.4))
             if self.hosts:
-                fault, host = self.random.choice(["kill", "freeze", "freeze", "drain"]), self.random.choice(self.hosts)
+                host = max(self.hosts, key=lambda host: (bool(host._engine.turns), self.random.random()))
                 self.faults[fault] += bool(host._engine.turns)
                 if fault == "kill":
                     self.kill(host)

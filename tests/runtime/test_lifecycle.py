@@ -206,3 +206,16 @@ async def test_in_one_process_deleting_a_scope_lets_its_objects_go():
         await runtime.apply(effects)
         await box.rest()
         assert await runtime.try_get_underlying_agent_instance(box.id) is not before
+
+
+async def test_an_object_can_send_while_it_is_closed_after_a_failure(runtime):
+    box = await inbox(runtime)
+
+    class Polite(Counter):
+        async def close(self):
+            await self.runtime.tell("goodbye", box.id)
+
+    await Polite.register(runtime, "polite", Polite)
+    with pytest.raises(HandlerFailed, match="no refunds"):
+        await runtime.send_message(Add(amount=-1), AgentId("polite"))
+    assert await box.rest() == ["goodbye"]
