@@ -2,11 +2,16 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import cache
+from typing import Any
 
+import aiohttp
 import httpx2
-from openai import DefaultAioHttpClient
+from openai import APIConnectionError, DefaultAioHttpClient
+
+BROKEN = (aiohttp.ClientError, httpx2.TransportError, OSError)
+"""What the SDK lets through untranslated, such as an answer that is not HTTP."""
 
 # Far above any worker's concurrency, which is the limit that counts.
 _LIMITS = httpx2.Limits(max_connections=100_000)
@@ -25,6 +30,22 @@ async def pool() -> httpx2.AsyncClient:
         owner = _own(loop)
         _pools[loop] = await anext(owner), owner
     return _pools[loop][0]
+
+
+async def on_live_connection(send: Callable[[], Awaitable[Any]]) -> Any:
+    """Send once more, at once, if the connection closed before any answer.
+
+    A server may close a kept connection just as it is reused. llama.cpp closes one after each stream, unannounced,
+    so quick tool rounds would otherwise each wait out a backoff.
+    """
+    try:
+        return await send()
+    except APIConnectionError as error:
+        cause = error.__cause__ and error.__cause__.__cause__
+        closed = isinstance(cause, aiohttp.ServerDisconnectedError | aiohttp.ClientOSError | ConnectionResetError)
+        if not closed or isinstance(cause, aiohttp.ClientConnectorError):
+            raise
+    return await send()
 
 
 async def _own(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[httpx2.AsyncClient, None]:

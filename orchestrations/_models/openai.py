@@ -1,8 +1,9 @@
 """Any server that speaks OpenAI's API. The SDK is slow to import, so that waits until a model is prepared."""
 
 import asyncio
+import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urlsplit
@@ -73,6 +74,8 @@ class OpenAIModel:
         self._settings |= self._settings.pop("extra_body", {})  # the SDK's name for the same thing
         if taken := sorted(_OURS & self._settings.keys()):
             raise ConfigurationError(f"Retinue sets {', '.join(taken)} itself: take that out of settings.")
+        if not (isinstance(rate_limit, RateLimit | None) and isinstance(prices, Prices | None)):
+            raise ConfigurationError("rate_limit takes a RateLimit(...), and prices takes Prices(...).")
         at_least(0.001, timeout=timeout)
         at_least(0, retries=retries)
         at_least(1, context_tokens=context_tokens)
@@ -144,6 +147,8 @@ class OpenAIModel:
         self.prepare()
         from openai import APIConnectionError, APIError, APIStatusError
 
+        from .connections import BROKEN
+
         client, dialect = await self._client(), self._dialect
         body = self._body(request, dialect)
         while True:  # each round gives up one more feature, and a dialect has few
@@ -159,12 +164,12 @@ class OpenAIModel:
                     continue
             except TimeoutError:
                 error = ModelError(f"{self.model} sent nothing for {self._timeout:g} s.", retryable=True)
-            except APIConnectionError as lost:
+            except (APIConnectionError, *BROKEN) as lost:
                 cause = scrubbed(str(lost.__cause__ or "") or str(lost), _secrets(client))
                 error = ModelError(f"The connection to {self.model} at {self._server} failed: {cause}", retryable=True)
             except (APIError, Reported) as reported:
                 error = self._failure(client, None, reported.body, {})
-            except _Garbled:
+            except (_Garbled, json.JSONDecodeError):
                 error = ModelError(
                     f"{self.model} sent a reply that is not of this API: check base_url.", retryable=True
                 )
@@ -191,11 +196,11 @@ class OpenAIModel:
     async def _exchange(self, client: "AsyncOpenAI", body: dict[str, Any], reply: Reply) -> None:
         from openai import AsyncStream
 
-        now = asyncio.get_running_loop().time
-        slack = self._timeout / 10  # so that the timer is moved now and then, not for each chunk
-        async with asyncio.timeout(self._timeout + slack) as stall:
-            # `post`, not `create`, which spends milliseconds walking a long conversation against its types.
-            answer: Any = await client.post(
+        from .connections import on_live_connection
+
+        def send() -> Awaitable[Any]:
+            # `post`, not `create`, which first walks the whole conversation against its types.
+            return client.post(
                 reply.path,
                 body=body,
                 cast_to=object,
@@ -203,6 +208,11 @@ class OpenAIModel:
                 stream=self._stream,
                 stream_cls=AsyncStream[object],
             )
+
+        now = asyncio.get_running_loop().time
+        slack = self._timeout / 10  # so that the timer is moved now and then, not for each chunk
+        async with asyncio.timeout(self._timeout + slack) as stall:
+            answer = await on_live_connection(send)
             try:
                 if not self._stream:
                     return reply.add(answer)

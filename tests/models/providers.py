@@ -10,6 +10,7 @@ from aiohttp import web
 
 from orchestrations import OpenAIModel
 
+HANG_UP = object()
 USAGE = {"prompt_tokens": 100, "completion_tokens": 20, "prompt_tokens_details": {"cached_tokens": 40}}
 
 
@@ -92,6 +93,9 @@ class Provider:
             reply = refused.args[0]
             self.refusals.append(reply.body)
         reply = await reply(body) if callable(reply) else reply
+        if reply is HANG_UP:
+            request.transport.close()
+            return web.Response()
         if isinstance(reply, Status):
             return web.json_response(reply.body, status=reply.code, headers=reply.headers)
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})

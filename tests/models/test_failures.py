@@ -20,7 +20,7 @@ from orchestrations import (
 )
 from orchestrations.testing import ScriptedModel
 from runtime_core import ConfigurationError
-from tests.models.providers import USAGE, Azure, Raw, Responses, Status, call_chunk, chunk
+from tests.models.providers import HANG_UP, USAGE, Azure, Raw, Responses, Status, call_chunk, chunk
 
 HELLO = ModelRequest(agent="a", messages=[ChatMessage(content="Hello.")])
 KEY = "a-very-secret-key"
@@ -56,6 +56,34 @@ async def test_a_stall_is_an_error_that_may_pass_though_comments_still_come(serv
     with pytest.raises(ModelError, match=r"sent nothing for 0\.2 s") as raised:
         await server.model(timeout=0.2).complete(HELLO, print)
     assert raised.value.retryable
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        b"-ERR this is not HTTP\r\n\r\n",
+        b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 99\r\n\r\nHalf",
+        b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{x",
+    ],
+    ids=["not HTTP", "half an error", "not JSON"],
+)
+@pytest.mark.parametrize("stream", [True, False])
+async def test_nonsense_from_a_proxy_is_an_error_that_may_pass(sent, stream):
+    async def respond(reader, writer):
+        await reader.readuntil(b"Hello.")
+        writer.write(sent)
+        writer.close()
+
+    async with await asyncio.start_server(respond, "127.0.0.1") as server:
+        model = OpenAIModel("m", base_url=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", stream=stream)
+        with pytest.raises(ModelError) as raised:
+            await model.complete(HELLO, print)
+    assert raised.value.retryable
+
+
+async def test_a_kept_connection_that_the_server_closes_costs_no_retry(serve, answer):
+    model = (await serve("One.", HANG_UP, "Two.")).model(retries=0)
+    assert await answer(ChatAgent("a", model=model), ChatAgent("b", model=model)) == "Two."
 
 
 async def test_an_unreachable_server_is_named(answer, unused_tcp_port):

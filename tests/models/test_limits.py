@@ -47,7 +47,7 @@ async def test_four_workers_keep_to_one_limit_and_use_it(fleet, redis_runtime, s
         assert all(number <= 10 * time + 10 + 1 for number, time in enumerate(times, 1))
         # The median pace after the burst, which a slow moment of the machine does not move.
         pace = statistics.median((b - a) / (j - i) for (i, a), (j, b) in combinations(enumerate(times[15:]), 2))
-        print(f"{name}: {0.1 / pace:.1%} of the limit")
+        print(f"{name}: {0.1 / pace:.1%} of the limit; {len(times)} calls in {times[-1]:.2f} s")
         assert 0.1 / pace >= 0.9
 
 

@@ -66,7 +66,7 @@ async def test_a_tool_call_is_parsed_and_its_result_is_taken(llama):
 
 
 async def test_an_overflow_is_recovered_from(llama, start):
-    chatter = [ChatMessage(name="b", content="Nothing much happened today, as usual. " * 12) for _ in range(60)]
+    chatter = [ChatMessage(name="b", content="Nothing much happened today, as usual. " * 12) for _ in range(24)]
     task = [ChatMessage(content="Answer questions."), *chatter, ChatMessage(content="What is the capital of France?")]
     model = smol(llama, max_tokens=12)
     run = await start(ChatAgent("a", model=model), task=task)
