@@ -31,8 +31,8 @@ async def refund(order_id: str) -> str:
     return "Refunded."
 
 
-def make_app():
-    model = OpenAIModel("bench", base_url=os.environ["BENCH_MODEL_URL"], api_key="unused")
+def make_app(model_url):
+    model = OpenAIModel("bench", base_url=model_url, api_key="unused")
     triage = ChatAgent("triage", model=model, instructions="Route the customer.")
     refunds = ChatAgent("refunds", model=model, instructions="Handle refunds.", tools=[refund])
     return App("parked", [HandoffOrchestration([triage, refunds], name="support")])
@@ -111,14 +111,25 @@ async def park(client, count):
     await asyncio.gather(*(one_by_one() for _ in range(AT_ONCE)))
 
 
-async def first_page_ms(client):
-    times = []
+async def first_page_ms(clients):
+    """The clients take turns, so that a change in the machine's load falls on all alike."""
+    times = {count: [] for count in clients}
     for _ in range(200):
-        began = time.perf_counter()
-        page = await client.requests()
-        times.append(time.perf_counter() - began)
-        assert len(page.items) == 50
-    return round(statistics.median(times) * 1000, 2)
+        for count, client in clients.items():
+            began = time.perf_counter()
+            page = await client.requests()
+            times[count].append(time.perf_counter() - began)
+            assert len(page.items) == 50
+    return {count: round(statistics.median(each) * 1000, 2) for count, each in times.items()}
+
+
+async def with_few(stack, model_url):
+    """A client of another Redis, which holds only a few parked runs."""
+    server = await stack.enter_async_context(LocalRedis())
+    async with RedisRuntime(server.url) as host:
+        await make_app(model_url).host(host)
+        await park(Client(host), FEW)
+    return Client(await stack.enter_async_context(RedisRuntime(server.url)), "parked")
 
 
 async def cancel_ms(client, models):
@@ -148,7 +159,7 @@ async def measure(runs):
             return memory["used_memory"] - memory["mem_clients_normal"] - memory["mem_aof_buffer"]
 
         await park(client, FEW)
-        few_ms, few_bytes, sizes = await first_page_ms(client), await redis_bytes(), {FEW: rss()}
+        few_bytes, sizes = await redis_bytes(), {FEW: rss()}
         for count in (runs // 2, runs):
             await park(client, count - max(sizes))
             sizes[count] = rss()
@@ -157,7 +168,7 @@ async def measure(runs):
             "rss_mib": sizes,
             "rss_growth_mib": {role: round(sizes[runs][role] - sizes[FEW][role], 1) for role in ROLES},
             "redis_bytes_per_run": round((await redis_bytes() - few_bytes) / (runs - FEW)),
-            "first_page_ms": {FEW: few_ms, runs: await first_page_ms(client)},
+            "first_page_ms": await first_page_ms({FEW: await with_few(stack, model_url), runs: client}),
             "cancel_to_abort_ms": summary([await cancel_ms(client, models) for _ in range(CANCELS)]),
         }
 
@@ -173,4 +184,4 @@ if __name__ == "__main__":
         parser.error(f"--runs must be above {2 * FEW}")
     print(json.dumps(asyncio.run(measure(runs))))
 else:
-    app = make_app()
+    app = make_app(os.environ["BENCH_MODEL_URL"])

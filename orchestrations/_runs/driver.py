@@ -1,14 +1,15 @@
 """Drives every pattern: turns what happened into a decision, and a decision into tasks and requests."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from runtime_core import CodeMissing, ConfigurationError
+from runtime_core import BrokerUnavailable, CodeMissing, ConfigurationError
 
 from .._callables import resolved
+from .._errors import BudgetExceeded, describe
 from .._messages import ChatMessage
 from .._models.output import problems
 from .._patterns.actions import Ask, Finish, Speak, SpeakAll
@@ -67,11 +68,14 @@ class Driver:
         frame, team = self._state.frames[id], RunningTeam(self._draft, id)
         pattern = self._pattern(frame.team)
         state = pattern.initial_state() if hook == "on_start" else _restored(pattern, frame)
-        outer = current_team.set(team)
         try:
-            action = await resolved(getattr(pattern, hook)(state, *arguments, team))
-        finally:
-            current_team.reset(outer)
+            action = await _decision(getattr(pattern, hook), team, state, *arguments)
+        except (BrokerUnavailable, CodeMissing, BudgetExceeded):
+            raise
+        except Exception as error:
+            if id == ROOT or not self._catcher(self._state.tasks[id]):
+                raise
+            return await self._failed(self._state.tasks[id], describe(error), "error")
         frame.state = state.model_dump(mode="json", by_alias=True)
         turn = self._next_turn(id)
         match action:
@@ -80,7 +84,9 @@ class Driver:
             case SpeakAll(members=[_, *_]):
                 frame.replies, frame.partial = dict.fromkeys(action.members), action.partial
                 for member in list(frame.replies):
-                    await self._assign(Task(frame=id, turn=turn, member=member, brief=Brief(spans=team.spans(member))))
+                    if id in self._state.frames:  # a nested team may have failed at once, and this one with it
+                        brief = Brief(spans=team.spans(member))
+                        await self._assign(Task(frame=id, turn=turn, member=member, brief=brief))
             case Ask():
                 deadline = pattern._options.get("deadline")
                 question = Question(kind=action.kind, prompt=action.prompt, agent=action.agent, deadline=deadline)
@@ -191,19 +197,20 @@ class Driver:
             await self._decide(task.frame, "on_replies", replies)
 
     async def _failed(self, task: Task, error: str, stop_reason: str) -> None:
-        """Fail the run, unless a task around this one can carry on with an error as its reply."""
-        state, cause = self._state, f"{task.member} failed: {error}"
-        while stop_reason == "error":
-            frame = state.frames[task.frame]
-            if task.caller or (frame.replies is not None and frame.partial):
-                self._abandon(task.key)
-                return await self._accept(task, [ChatMessage(role="assistant", name=task.member, error=cause)])
-            if task.frame == ROOT:
-                break
-            task = state.tasks[task.frame]
-        self._draft.end(
-            Ending(state="failed", stop_reason=stop_reason, error=cause if stop_reason == "error" else error)
-        )
+        if stop_reason != "error":
+            return self._draft.end(Ending(state="failed", stop_reason=stop_reason, error=error))
+        cause = f"{task.member} failed: {error}"
+        if (catcher := self._catcher(task)) is None:
+            return self._draft.end(Ending(state="failed", stop_reason=stop_reason, error=cause))
+        self._abandon(catcher.key)
+        await self._accept(catcher, [ChatMessage(role="assistant", name=catcher.member, error=cause)])
+
+    def _catcher(self, task: Task) -> Task | None:
+        """The nearest task, from this one outwards, that may have an error as its reply."""
+        frame = self._state.frames[task.frame]
+        if task.caller or (frame.replies is not None and frame.partial):
+            return task
+        return None if task.frame == ROOT else self._catcher(self._state.tasks[task.frame])
 
     def _abandon(self, id: str) -> None:
         frames, requests = self._state.remove_frame(id)
@@ -241,6 +248,14 @@ class Driver:
             await self._assign(
                 Task(frame=task.frame, turn=self._next_turn(task.frame), member=task.member, brief=brief)
             )
+
+
+async def _decision(hook: Callable[..., Any], team: RunningTeam, *arguments: Any) -> Any:
+    outer = current_team.set(team)
+    try:
+        return await resolved(hook(*arguments, team))
+    finally:
+        current_team.reset(outer)
 
 
 def _restored(pattern: Orchestration[Any], frame: Frame) -> Any:

@@ -93,3 +93,18 @@ async def test_only_the_latest_failed_run_is_retried_and_only_once(host):
         await run.retry()
     with pytest.raises(RunConflict, match="only a failed run"):
         await retry.retry()
+
+
+async def test_a_nested_managers_failure_is_one_error_among_partial_results(host):
+    class Stillborn(Judged):
+        def on_start(self, state, team):
+            raise ValueError("no start")
+
+    late = Judged(adds("a"), ScriptedModel(REFUSED), name="late")
+    early = panel(Stillborn(adds("b"), None, name="stillborn"), adds("c"), name="early")
+    run = await start(host, panel(late, early, adds("d"), fail_fast=False))
+    assert [reply.error or reply.content for reply in await run.get()] == [
+        "late failed: 401",
+        "stillborn failed: ValueError: no start",
+        "x+d",
+    ]
