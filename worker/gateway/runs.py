@@ -102,7 +102,8 @@ async def follow_run(
 
     async def frames() -> AsyncGenerator[str]:
         async for event in run.events(after=cursor):
-            yield frame(event.model_dump_json(), event.cursor)
+            # As ASCII, since some clients split lines at U+2028 and its kin too.
+            yield frame(event.model_dump_json(ensure_ascii=True), event.cursor)
 
     return EventStream(gateway, frames())
 

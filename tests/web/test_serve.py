@@ -1,0 +1,34 @@
+import re
+
+import httpx2
+
+from broker_redis import LocalRedis, RedisRuntime
+from orchestrations import App
+from tests.web.teams import desk, problem, sent_events
+
+
+async def test_serve_keeps_its_port_and_ends_open_streams_on_sigterm(fleet, redis_runtime):
+    await App("shop", [desk([])]).host(await redis_runtime())
+    process = await fleet.start("serve", "--port", 0)
+    url, port = re.search(r"(http://127\.0\.0\.1:(\d+)) is ready", process.output).groups()
+
+    second = await fleet.command("serve", "--port", port)
+    assert (second.code, second.err) == (1, f"Error: Port {port} on 127.0.0.1 is in use: choose another with --port.\n")
+
+    async with httpx2.AsyncClient(base_url=url, timeout=60, trust_env=False) as http:
+        await http.post("/v1/runs", json={"orchestration": "support", "task": "Refund.", "run_id": "r"})
+        async with http.stream("GET", "/v1/runs/r/events") as response:
+            events = sent_events(response)
+            await anext(events)
+            assert await process.terminate() == 0
+            assert [event async for event in events][-1]["error"]["code"] == "unavailable"
+    assert "ERROR" not in process.output
+
+
+async def test_without_redis_the_gateway_is_alive_but_not_ready(serve, tmp_path):
+    runtime = RedisRuntime(LocalRedis(tmp_path).url, outage_timeout=0.2)
+    http = await serve(runtime)
+    assert (await http.get("/healthz", headers={"Host": "pod"})).status_code == 200
+    for path in ("/readyz", "/v1/runs"):
+        assert problem(await http.get(path)) == (503, "unavailable")
+    await runtime.close(timeout=0)
