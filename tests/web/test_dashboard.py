@@ -9,7 +9,7 @@ from aiohttp import web
 from playwright.async_api import expect
 from pydantic import BaseModel
 
-from orchestrations import App, ChatAgent, Client, ModelError, SequentialOrchestration, tool
+from orchestrations import App, ChatAgent, MagenticOrchestration, StandardMagenticManager, Client, ModelError, SequentialOrchestration, tool
 from orchestrations.testing import ScriptedModel, call
 from runtime_core import AgentId, InProcessRuntime, Limits, MessageContext, RoutedAgent, rpc
 from tests.web.teams import PacedModel, solo
@@ -194,3 +194,39 @@ async def test_a_dead_letter_is_shown_and_redriven(page, serve):
         await page.get_by_role("dialog").get_by_role("button", name="Redrive").click()
         await expect(page.get_by_text("No dead letters")).to_be_visible()
         await delivered.wait()
+
+
+async def test_an_approver_sees_and_edits_long_numbers_exactly(page, gateway, memory):
+    paid, order = [], 2**53 + 1
+
+    @tool(requires_approval=True)
+    def refund(order_id: int, amount: int) -> str:
+        """Refund an order."""
+        paid.append((order_id, amount))
+        return "Paid."
+
+    model = ScriptedModel([call("refund", order_id=order, amount=50), call("refund", order_id=2, amount=9)], "Done.")
+    http = await gateway(SequentialOrchestration([ChatAgent("clerk", model=model, tools=[refund])], name="desk"))
+    await Client(memory).submit("desk", "Refund both.", run_id="r")
+    await page.goto(f"{http.base_url}/#/runs/r")
+    first, second = (page.locator(".request", has_text=text) for text in (str(order), '"amount": 9'))
+    await second.get_by_label("Reason, if you deny it").fill("Not ours.")
+    await second.get_by_role("button", name="Deny").click()
+    await first.get_by_text("Edit arguments").click()
+    arguments = first.get_by_label("Arguments as JSON")
+    await arguments.fill((await arguments.input_value()).replace('"amount": 50', '"amount": 20'))
+    await first.get_by_role("button", name="Approve").click()
+    await expect(page.get_by_role("region", name="Result")).to_be_visible()
+    await expect(page.get_by_role("log")).to_contain_text("Denied: Not ours.")
+    assert paid == [(order, 20)]
+
+
+async def test_a_magentic_run_shows_its_ledgers(page, gateway, memory):
+    verdict = {"answer": True, "reason": "Nothing is left."}
+    progress = {"is_request_satisfied": verdict, "is_in_loop": False, "is_progress_being_made": True}
+    manager = StandardMagenticManager(ScriptedModel("Three facts.", "A short plan.", progress, "Finished."))
+    http = await gateway(MagenticOrchestration([ChatAgent("a", model=ScriptedModel())], manager=manager, name="m"))
+    await Client(memory).submit("m", "Plan.", run_id="r")
+    await page.goto(f"{http.base_url}/#/runs/r")
+    for text in ("A short plan.", "Nothing is left."):
+        await expect(page.get_by_role("region", name="Ledgers")).to_contain_text(text)

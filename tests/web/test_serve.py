@@ -1,6 +1,10 @@
+import asyncio
 import re
 
 import httpx2
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from broker_redis import LocalRedis, RedisRuntime
 from orchestrations import App
@@ -32,3 +36,24 @@ async def test_without_redis_the_gateway_is_alive_but_not_ready(serve, tmp_path)
     for path in ("/readyz", "/v1/runs"):
         assert problem(await http.get(path)) == (503, "unavailable")
     await runtime.close(timeout=0)
+
+
+async def test_a_run_continues_its_callers_trace(fleet, redis_runtime):
+    await App("shop", [desk([])]).host(await redis_runtime())
+    trace, exports = bytes(range(1, 17)), asyncio.Queue()
+
+    async def collect(request):
+        exports.put_nowait(await request.read())
+        return web.Response()
+
+    async with RawTestServer(collect, host="127.0.0.1") as collector:
+        process = await fleet.start("serve", "--port", 0, env={"OTEL_EXPORTER_OTLP_ENDPOINT": str(collector.make_url(""))})
+        async with httpx2.AsyncClient(base_url=re.search(r"(http://\S+) is ready", process.output)[1], timeout=60, trust_env=False) as http:
+            parent = {"traceparent": f"00-{trace.hex()}-00f067aa0ba902b7-01"}
+            await http.get("/v1/runs")
+            await http.post("/v1/runs", json={"orchestration": "support", "task": "Refund."}, headers=parent)
+        await process.terminate()
+    [sent] = ExportTraceServiceRequest.FromString(exports.get_nowait()).resource_spans
+    spans = [span for scope in sent.scope_spans for span in scope.spans]
+    assert {span.trace_id for span in spans} == {trace}
+    assert "submit support" in {span.name for span in spans}

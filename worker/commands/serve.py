@@ -24,6 +24,7 @@ def serve(
 
     from ..logs import configure_logs
     from ..settings import load_settings
+    from ..telemetry import tracing
 
     async def main() -> None:
         if not (find_spec("fastapi") and find_spec("uvicorn")):
@@ -36,6 +37,7 @@ def serve(
         token = settings.api_token.get_secret_value() if settings.api_token else None
         with listen(host, port, token) as listener:
             async with settings.runtime(outage_timeout=_OUTAGE_TIMEOUT) as runtime:
-                await Server(create_app(runtime, token=token), listener).until_signal()
+                with tracing("gateway", runtime) as span:
+                    await Server(create_app(runtime, token=token, span=span), listener).until_signal()
 
     run(main())

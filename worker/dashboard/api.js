@@ -1,5 +1,7 @@
 // Talking to the gateway. Paths are relative, so that a proxy can serve the dashboard under a prefix.
 
+import { parse } from "./format.js";
+
 const TOKEN = "retinue.token";
 
 /** Fires `unauthorized`, and `reachability` with a `detail` that is an error's message or null. */
@@ -46,7 +48,7 @@ async function send(path, { method = "GET", body, headers = {}, signal } = {}) {
 
 async function json(path, options) {
   const response = await send(path, options);
-  return response.status === 204 ? null : response.json();
+  return response.status === 204 ? null : parse(await response.text());
 }
 
 export const get = (path, signal) => json(path, { signal });
@@ -91,7 +93,7 @@ async function* readEvents(body) {
     const frames = (rest + chunk.value).split("\n\n");
     rest = frames.pop();
     for (const frame of frames) {
-      if (frame.startsWith("id: ")) yield JSON.parse(frame.slice(frame.indexOf("\ndata: ") + "\ndata: ".length));
+      if (frame.startsWith("id: ")) yield parse(frame.slice(frame.indexOf("\ndata: ") + "\ndata: ".length));
     }
   }
 }

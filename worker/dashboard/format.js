@@ -8,6 +8,13 @@ export const words = (name) => name.replaceAll("_", " ");
 export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 export const runLink = (id) => `#/runs/${encodeURIComponent(id)}`;
 
+/** Like `JSON.parse`, but a long integer keeps its digits: whoever approves a call must see the id that it will get. */
+export function parse(json) {
+  const exact = (_, value, { source } = {}) =>
+    Math.abs(value) > Number.MAX_SAFE_INTEGER && typeof value === "number" && source ? JSON.rawJSON(source) : value;
+  return JSON.parse(json, exact);
+}
+
 export function duration(seconds) {
   if (seconds < 1) return `${Math.max(0, Math.round(seconds * 1000))} ms`;
   if (seconds < 60) return `${seconds.toFixed(1)} s`;

@@ -9,7 +9,7 @@ const SHORTCUTS = [
   ["1 2 3", "Go to runs, the inbox, the fleet"],
   ["J K", "Move to the next or previous item"],
   ["/", "Filter the runs"],
-  ["C R F U", "Cancel, retry, fork or follow up this run"],
+  ["A C R F U", "Answer, cancel, retry, fork or follow up this run"],
   ["Ctrl Enter", "Send a form"],
   ["T", "Switch between light and dark"],
   ["?", "Show this list"],

@@ -3,7 +3,7 @@
 import { post, runPath } from "./api.js";
 import { submitOnControlEnter } from "./dialog.js";
 import { h } from "./dom.js";
-import { asText, moment } from "./format.js";
+import { asText, moment, parse } from "./format.js";
 import { attempt, facts } from "./parts.js";
 
 const TITLES = { approval: "Approval needed", input: "Question", review: "Review needed", plan: "Plan to review" };
@@ -20,7 +20,7 @@ export function requestForm(request, context) {
   const path = runPath(request.run_id, `/requests/${encodeURIComponent(request.id)}/answer`);
 
   const send = (answer) => attempt(form, problem, () => post(path, answer()));
-  const approve = () => ({ approve: true, arguments: edited.value === original ? null : JSON.parse(edited.value) });
+  const approve = () => ({ approve: true, arguments: edited.value === original ? null : parse(edited.value) });
   const deny = () => ({ approve: false, text: text.value || null });
 
   function onsubmit(event) {

@@ -1,6 +1,7 @@
 """The gateway as an ASGI app."""
 
 import asyncio
+from contextlib import nullcontext
 from pathlib import Path
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
@@ -16,7 +17,7 @@ from runtime_core import BrokerUnavailable, RetinueError, Runtime
 
 from . import chat, fleet, runs
 from .access import Access
-from .context import Gateway, Here
+from .context import Gateway, Here, Span
 from .errors import ErrorBody, Refusal, respond
 
 _DASHBOARD = Path(__file__).parent.parent / "dashboard"
@@ -49,9 +50,19 @@ async def _nobody_listens(request: Request, error: Exception) -> Response:
     return Response(status_code=499)
 
 
-def create_app(runtime: Runtime, *, token: str | None = None) -> FastAPI:
-    app = FastAPI(title="Retinue", version="1", docs_url=None, redoc_url=None, redirect_slashes=False)
-    app.state.gateway = Gateway(runtime, Client(runtime))
+def create_app(
+    runtime: Runtime, *, token: str | None = None, span: Span = lambda name, headers: nullcontext()
+) -> FastAPI:
+    app = FastAPI(
+        title="Retinue",
+        version="1",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        # Every poll of a dashboard would be a trace of its own.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    app.state.gateway = Gateway(runtime, Client(runtime), span)
     # A task is stored more than once in the write that accepts it.
     app.add_middleware(Access, token=token, body_limit=runtime.limits.message_size // 4)
     for kind in (RetinueError, RequestValidationError, HTTPException, Exception):

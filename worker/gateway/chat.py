@@ -56,7 +56,8 @@ async def create_chat_completion(gateway: Here, request: Request, body: ChatBody
     app, name = await _find(gateway, body.model)
     history, task = body.history_and_task()
     model = f"{app.name}.{name}"
-    run = await gateway.client.submit(model, task, run_id=keyed_id, history=history, metadata=body.metadata)
+    with gateway.span(f"submit {model}", request.headers):
+        run = await gateway.client.submit(model, task, run_id=keyed_id, history=history, metadata=body.metadata)
     completion = _Completion(run, model)
 
     async def abandoned() -> None:

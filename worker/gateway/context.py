@@ -1,7 +1,8 @@
 """What routes are given."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Annotated, Any, TypeVar
@@ -19,11 +20,15 @@ from .errors import Refusal
 
 T = TypeVar("T")
 
+Span = Callable[[str, Mapping[str, str]], AbstractContextManager[object]]
+"""Begins a run's trace, or continues the one in a request's headers."""
+
 
 @dataclass(frozen=True)
 class Gateway:
     runtime: Runtime
     client: Client
+    span: Span
     closing: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def attend(self, receive: Receive, work: Coroutine[Any, Any, T]) -> T:
@@ -74,5 +79,10 @@ async def _keyed_id(
     return idempotency_key and f"run-{blake2b(idempotency_key.encode(), digest_size=12).hexdigest()}"
 
 
+async def _traced(gateway: Here, request: Request) -> Callable[[str], AbstractContextManager[object]]:
+    return lambda name: gateway.span(name, request.headers)
+
+
+Traced = Annotated[Callable[[str], AbstractContextManager[object]], Depends(_traced)]
 TheRun = Annotated[OrchestrationResult, Depends(_run)]
 KeyedId = Annotated[str | None, Depends(_keyed_id)]

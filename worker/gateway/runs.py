@@ -13,7 +13,7 @@ from orchestrations import ChatMessage, Client, Event, OrchestrationResult, RunC
 from orchestrations._runs.records import AppInfo
 
 from .bodies import AnswerBody, Cancellation, ForkBody, Listing, RetryBody, Run, SubmitBody, as_text
-from .context import After, Here, Id, KeyedId, Limit, TheRun
+from .context import After, Here, Id, KeyedId, Limit, TheRun, Traced
 from .streams import EventStream, frame
 
 router = APIRouter(prefix="/v1", tags=["runs"])
@@ -36,17 +36,18 @@ async def _accepted(run: OrchestrationResult, response: Response) -> Run:
 
 
 @router.post("/runs", status_code=202)
-async def submit_run(gateway: Here, body: SubmitBody, keyed_id: KeyedId, response: Response) -> Run:
+async def submit_run(gateway: Here, body: SubmitBody, keyed_id: KeyedId, traced: Traced, response: Response) -> Run:
     """Start a run. It is stored when this answers."""
-    run = await gateway.client.submit(
-        body.orchestration,
-        [each.message() for each in body.task],
-        run_id=keyed_id if body.run_id is None else body.run_id,
-        conversation_id=body.conversation_id,
-        history=[each.message() for each in body.history],
-        budget=body.budget,
-        metadata=body.metadata,
-    )
+    with traced(f"submit {body.orchestration}"):
+        run = await gateway.client.submit(
+            body.orchestration,
+            [each.message() for each in body.task],
+            run_id=keyed_id if body.run_id is None else body.run_id,
+            conversation_id=body.conversation_id,
+            history=[each.message() for each in body.history],
+            budget=body.budget,
+            metadata=body.metadata,
+        )
     return await _accepted(run, response)
 
 
@@ -127,19 +128,27 @@ async def cancel_run(run: TheRun) -> Cancellation:
 
 
 @router.post("/runs/{run_id}/retry", status_code=202)
-async def retry_run(run: TheRun, keyed_id: KeyedId, response: Response, body: RetryBody | None = None) -> Run:
+async def retry_run(
+    run: TheRun, keyed_id: KeyedId, traced: Traced, response: Response, body: RetryBody | None = None
+) -> Run:
     """Continue a failed run as a new one, which repeats no finished call."""
     body = body or RetryBody()
     run_id = keyed_id if body.run_id is None else body.run_id
-    return await _accepted(await run.retry(run_id=run_id, budget=body.budget), response)
+    with traced("retry"):
+        retried = await run.retry(run_id=run_id, budget=body.budget)
+    return await _accepted(retried, response)
 
 
 @router.post("/runs/{run_id}/fork", status_code=202)
-async def fork_run(run: TheRun, keyed_id: KeyedId, response: Response, body: ForkBody | None = None) -> Run:
+async def fork_run(
+    run: TheRun, keyed_id: KeyedId, traced: Traced, response: Response, body: ForkBody | None = None
+) -> Run:
     """Begin a new conversation from where this run stood after a turn."""
     body = body or ForkBody()
     run_id = keyed_id if body.run_id is None else body.run_id
-    return await _accepted(await run.fork(body.turn, message=body.message, run_id=run_id, budget=body.budget), response)
+    with traced("fork"):
+        forked = await run.fork(body.turn, message=body.message, run_id=run_id, budget=body.budget)
+    return await _accepted(forked, response)
 
 
 @router.get("/requests")

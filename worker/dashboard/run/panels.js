@@ -24,10 +24,13 @@ function reading(value) {
   return [reading(value.answer), value.reason && h("small", value.reason)];
 }
 
+/** An event's fields, then its text unless a field has it. */
+export function eventDetails({ text, data }) {
+  const fields = Object.entries(data).filter(([, value]) => (value?.answer === undefined ? value : value.answer) !== null);
+  const repeated = fields.some(([, value]) => value.answer === text);
+  return [facts(fields.map(([name, value]) => [words(name), reading(value)])), text && !repeated && h("p.text", text)];
+}
+
 export function ledgerList(events) {
-  return events.map(({ type, text, data }) => {
-    const fields = Object.entries(data).filter(([, value]) => value !== null && value !== "");
-    const rows = facts(fields.map(([name, value]) => [words(name), reading(value)]));
-    return h("div.ledger", h("h3", words(type)), fields.length ? rows : h("p.text", text));
-  });
+  return events.toReversed().map((event) => h("div.ledger", h("h3", words(event.type)), eventDetails(event)));
 }

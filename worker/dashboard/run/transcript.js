@@ -1,9 +1,10 @@
 // A run's events as a conversation. Each event touches only its own nodes, so a long run stays quick.
 
 import { fill, h } from "../dom.js";
-import { asText, moment, words } from "../format.js";
+import { moment, words } from "../format.js";
 import { avatar } from "../parts.js";
 import { argumentList, requestForm } from "../request.js";
+import { eventDetails } from "./panels.js";
 
 const text = (content) => h("p.text", { dir: "auto" }, content);
 const note = (kind, ...content) => h("p.note", { "data-kind": kind }, content);
@@ -128,7 +129,10 @@ export class Transcript {
     if (!event.text) streamed.forEach((node) => node.remove());
     else if (streamed.length) fill(streamed.at(-1), event.text);
     else turn.body.append(text(event.text));
-    for (const call of event.message.tool_calls) turn.body.append(h("code.chip", { title: call.arguments }, call.name));
+    for (const call of event.message.tool_calls) {
+      // A transfer has an event of its own.
+      if (!call.name.startsWith("transfer_to_")) turn.body.append(h("code.chip", { title: call.arguments }, call.name));
+    }
     if (event.data.number) {
       turn.header.append(h("button.quiet", { onclick: () => this.#fork(event.data.number) }, "Fork from here"));
     }
@@ -156,8 +160,8 @@ export class Transcript {
     this.#requests.delete(id);
   }
 
-  #handoff({ data, text }) {
-    this.element.append(note("handoff", h("bdi", data.source), " → ", h("bdi", data.target), text && ` · ${text}`));
+  #handoff({ data }) {
+    this.element.append(note("handoff", h("bdi", data.source), " → ", h("bdi", data.target)));
   }
 
   #ended() {
@@ -167,10 +171,9 @@ export class Transcript {
 
   #other(event) {
     if (event.type === "warning") return this.#place(event).append(note("warning", event.text));
-    const fields = Object.entries(event.data).map(([name, value]) => [words(name), asText(value)]);
-    const summary = h("summary", h("strong", words(event.type)), h("span", event.text.slice(0, 200)));
-    const details = [event.text && text(event.text), argumentList(Object.fromEntries(fields))];
-    this.#place(event).append(h("details.tool.event", summary, details));
+    const gist = event.type.includes("ledger") ? "" : (event.data.speaker ?? event.text.slice(0, 200));
+    const summary = h("summary", h("strong", words(event.type)), h("span", gist));
+    this.#place(event).append(h("details.tool", summary, eventDetails(event)));
   }
 }
 

@@ -20,17 +20,19 @@ const PROCESSES = [
 const BACKLOG = [
   ["Agent", (row) => row.type, ".wide"],
   ["Processes", (row) => (row.hosts ? number(row.hosts) : badge("unhosted")), ".numeric"],
-  ["Ready or in a turn", (row) => number(row.ready), ".numeric"],
+  ["Has mail", (row) => number(row.ready), ".numeric"],
   ["Retrying", (row) => number(row.retrying), ".numeric.optional"],
   ["Lacking code", (row) => number(row.blocked), ".numeric.optional"],
 ];
 
 function backlogRows({ processes, backlog }) {
   const types = new Set([...backlog.map((row) => row.type), ...processes.flatMap((process) => process.types)]);
-  return [...types].sort().map((type) => ({
+  const rows = [...types].sort().map((type) => ({
     ...(backlog.find((row) => row.type === type) ?? { type, ready: 0, retrying: 0, blocked: 0 }),
     hosts: processes.filter((process) => process.types.includes(type)).length,
   }));
+  const idle = (row) => row.ready + row.retrying + row.blocked === 0;
+  return rows.sort((a, b) => idle(a) - idle(b));
 }
 
 function deadLetter(letter) {
@@ -81,6 +83,6 @@ export function fleetView(signal) {
   const refresh = poll(signal, load, (error) => [processes, backlog, letters].forEach((part) => failure(part)(error)));
   return [
     heading("Fleet", "The processes that take turns, and the work that waits for them."),
-    h("div.stack", panel("Workers and coordinators", processes), panel("Backlog", backlog), panel("Dead letters", letters)),
+    h("div.stack", panel("Workers and coordinators", processes), panel("Dead letters", letters), panel("Backlog", backlog)),
   ];
 }

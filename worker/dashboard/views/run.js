@@ -21,6 +21,7 @@ function header(run) {
     h("h1", { title: run.task }, h("bdi", run.task || run.run_id)),
     h(
       "div.actions",
+      run.requests.length > 0 && action("Answer", "a", () => document.querySelector(".request")?.focus()),
       run.state === "failed" && action("Retry", "r", retry),
       run.ended && action("Follow up", "u", followUp),
       action("Fork", "f", fork),
@@ -94,7 +95,7 @@ export function runView(id, signal) {
     colour = palette(members.get(run.orchestration)?.members ?? []);
     timeline = new Timeline(colour);
     transcript = new Transcript(colour, (turn) => fork(run, turn));
-    const side = [panel("Team", graph), ledgerPanel, panel("Timeline", turns), panel("Usage", usage)];
+    const side = [panel("Team", graph), panel("Timeline", turns), panel("Usage", usage), ledgerPanel];
     const history = earlier && transcript.whole(async () => (await get(runPath(id, "/transcript"), signal)).items);
     fill(page, top, h("div.run", h("div.stack", history, transcript.element, result), h("aside.stack", side)));
     follow(id, onEvent, signal);
