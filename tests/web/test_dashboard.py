@@ -9,7 +9,16 @@ from aiohttp import web
 from playwright.async_api import expect
 from pydantic import BaseModel
 
-from orchestrations import App, ChatAgent, MagenticOrchestration, StandardMagenticManager, Client, ModelError, SequentialOrchestration, tool
+from orchestrations import (
+    App,
+    ChatAgent,
+    Client,
+    MagenticOrchestration,
+    ModelError,
+    SequentialOrchestration,
+    StandardMagenticManager,
+    tool,
+)
 from orchestrations.testing import ScriptedModel, call
 from runtime_core import AgentId, InProcessRuntime, Limits, MessageContext, RoutedAgent, rpc
 from tests.web.teams import PacedModel, solo

@@ -47,8 +47,12 @@ async def test_a_run_continues_its_callers_trace(fleet, redis_runtime):
         return web.Response()
 
     async with RawTestServer(collect, host="127.0.0.1") as collector:
-        process = await fleet.start("serve", "--port", 0, env={"OTEL_EXPORTER_OTLP_ENDPOINT": str(collector.make_url(""))})
-        async with httpx2.AsyncClient(base_url=re.search(r"(http://\S+) is ready", process.output)[1], timeout=60, trust_env=False) as http:
+        process = await fleet.start(
+            "serve", "--port", 0, env={"OTEL_EXPORTER_OTLP_ENDPOINT": str(collector.make_url(""))}
+        )
+        async with httpx2.AsyncClient(
+            base_url=re.search(r"(http://\S+) is ready", process.output)[1], timeout=60, trust_env=False
+        ) as http:
             parent = {"traceparent": f"00-{trace.hex()}-00f067aa0ba902b7-01"}
             await http.get("/v1/runs")
             await http.post("/v1/runs", json={"orchestration": "support", "task": "Refund."}, headers=parent)
