@@ -1,0 +1,89 @@
+"""The app under test. Its tools keep their own record, outside Redis."""
+
+import asyncio
+import json
+import os
+from dataclasses import dataclass
+
+import orchestrations as o
+from broker_redis import _script
+from runtime_core import MessageContext, RoutedAgent, rpc
+
+# To show that the checker can fail: a line of the Lua, and what takes its place.
+SAFEGUARDS = {
+    "lease": ("if record[1] == lease[2] then", "if true then"),
+    "journal": ("local journal = record[3] and", "local journal = false and"),
+    "deduplication": ("local repeated = number == last and", "local repeated = false and"),
+}
+
+
+def script_without(safeguard):
+    line, replacement = SAFEGUARDS[safeguard]
+    source = _script._body()
+    assert source.count(line) == 1, f"The {safeguard} safeguard is no longer the line {line!r}."
+    return lambda: source.replace(line, replacement)
+
+
+@dataclass
+class Count:
+    run: int | None
+
+
+class Tally(RoutedAgent):
+    """Counts plain tells, which nothing but the broker protects from arriving twice."""
+
+    total = 0
+
+    @rpc
+    async def count(self, message: Count, ctx: MessageContext) -> int:
+        self.total += message.run is not None
+        return self.total
+
+    async def save_state(self):
+        return {"total": self.total}
+
+    async def load_state(self, state):
+        self.total = state["total"]
+
+
+async def work(tool, note, ctx):
+    stamp = f"<{os.urandom(6).hex()}>"
+    with open("tools.jsonl", "a") as record:
+        entry = {"run": ctx.run_id, "step": ctx.idempotency_key, "tool": tool, "stamp": stamp, "input": note}
+        record.write(json.dumps(entry) + "\n")
+    await asyncio.sleep(0.02)
+    return f"{tool} gave {stamp}"
+
+
+async def look_up(note: str, ctx: o.ToolContext) -> str:
+    return await work("look_up", note, ctx)
+
+
+@o.tool(requires_approval=True)
+async def pay(note: str, ctx: o.ToolContext) -> str:
+    return await work("pay", note, ctx)
+
+
+def model(name):
+    return o.OpenAIModel(name, api_key=f"process-{os.getpid()}")  # so that a fault can be aimed at a call
+
+
+writer = o.ChatAgent("writer", model=model("writer"), description="Writes.")
+clerk = o.ChatAgent("clerk", model=model("clerk"), description="Looks things up.", tools=[look_up])
+cashier = o.ChatAgent("cashier", model=model("cashier"), description="Pays.", tools=[look_up, pay])
+triage = o.ChatAgent("triage", model=model("triage"), description="Routes.")
+
+app = o.App(
+    "chaos",
+    [
+        o.SequentialOrchestration([clerk, writer], name="sequential"),
+        o.ConcurrentOrchestration([clerk, writer, cashier], name="concurrent"),
+        o.GroupChatOrchestration([writer, clerk], name="chat", manager=o.ModelGroupChatManager(model("chair"))),
+        o.HandoffOrchestration([triage, cashier], name="handoff"),
+        o.MagenticOrchestration([writer, clerk], name="magentic", manager=o.StandardMagenticManager(model("planner"))),
+    ],
+    actors={"tally": Tally},
+)
+
+if without := os.environ.get("CHAOS_WITHOUT"):
+    _script._body = script_without(without)

@@ -1,0 +1,113 @@
+"""Submits runs and answers their approvals while the faults happen, then has the checker judge."""
+
+import asyncio
+import itertools
+import json
+import random
+import time
+from collections import Counter
+from contextlib import AsyncExitStack
+
+from broker_redis import LocalRedis, RedisRuntime
+from orchestrations import Client
+from runtime_core import AgentId, RetinueError
+from tests.support.fleet import Fleet
+from tests.support.proxy import Proxy
+
+from .app import Count, app
+from .checker import check
+from .faults import KINDS, Faults
+from .model import Model
+
+PATTERNS = [team.name for team in app.orchestrations]
+STUCK_AFTER = 90
+
+
+class Load:
+    def __init__(self, runtime):
+        self.runtime = runtime
+        self.client = Client(runtime, "chaos")
+        self.runs = {}
+        self.problems = []
+        self._numbers = itertools.count()
+
+    async def one(self):
+        number = next(self._numbers)
+        id, pattern = f"run-{number}", PATTERNS[number % len(PATTERNS)]
+        self.runs[id] = pattern, "it never ended"
+        try:
+            async with asyncio.timeout(STUCK_AFTER):
+                await self.runtime.tell(Count(number), AgentId("tally", str(number % 10)))
+                self.runs[id] = pattern, await self._follow(await self.client.submit(pattern, f"Do {id}.", run_id=id))
+        except (RetinueError, TimeoutError) as error:
+            self.problems.append(f"{id}: {error!r}")
+
+    async def _follow(self, run):
+        seen = Counter()
+        async for event in run.events():
+            seen[event.type] += event.type in ("run_started", "message", "request", "answer", "run_ended")
+            if event.request:
+                await run.answer(event.request.id, approve=True)
+        result, status = await run.get(), await run.status()
+        said = [[m.role, m.name, m.content, [(c.name, c.arguments) for c in m.tool_calls]] for m in await run.transcript()]
+        texts = [each.content for each in result] if isinstance(result, list) else result.content
+        return json.dumps([status.stop_reason, status.turns, status.usage.model_calls, sorted((+seen).items()), texts, said])
+
+    async def audit(self):
+        counts = [await self.runtime.send_message(Count(None), AgentId("tally", str(key))) for key in range(10)]
+        if sum(counts) != len(self.runs):
+            self.problems.append(f"{len(self.runs)} tells were counted as {sum(counts)}")
+        self.problems += [f"dead letter: {each}" for each in (await self.runtime.store.dead_letters()).items]
+
+
+def shuffled_faults(count, seed):
+    kinds = list(itertools.islice(itertools.cycle(KINDS), count))
+    random.Random(seed).shuffle(kinds)
+    return kinds
+
+
+async def chaos(folder, *, runs, faults, in_flight, seed=0, without=None, progress=lambda text: None):
+    """At least `runs` runs, spread over the `faults`, which are kinds in order."""
+    began = time.monotonic()
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        redis = await enter(LocalRedis(folder / "redis", config={"appendfsync": "always"}))
+        model = await enter(Model())
+        proxies = {name: await enter(Proxy(redis.url)) for name in ("client", "hosts", "others")}
+        fleet = await enter(Fleet(proxies["hosts"].url, "retinue", folder))
+        fleet.env |= {"OPENAI_BASE_URL": model.url, "CHAOS_WITHOUT": without or ""}
+        load = Load(await enter(RedisRuntime(proxies["client"].url, outage_timeout=STUCK_AFTER)))
+        injector = Faults(seed, fleet, redis, model, proxies, load.runtime)
+        await asyncio.gather(*map(injector.start, ["worker", "worker", "coordinator", "coordinator"]))
+        await asyncio.gather(*(load.one() for _ in PATTERNS))
+        assert not load.problems, load.problems
+
+        async def lane():
+            while len(load.runs) < runs or not injecting.done():
+                await load.one()
+
+        async def inject():
+            for done, kind in enumerate(faults):
+                while len(load.runs) < runs * done / len(faults):
+                    await asyncio.sleep(0.05)
+                await asyncio.wait_for(injector.inject(kind), STUCK_AFTER)
+                progress(f"{done + 1} faults ({kind}), {len(load.runs)} runs, {len(load.problems)} problems")
+
+        async with asyncio.TaskGroup() as group:
+            injecting = group.create_task(inject())
+            for _ in range(in_flight):
+                group.create_task(lane())
+        await load.audit()
+        await injector.stop()
+    tool_calls = [json.loads(line) for line in (folder / "tools.jsonl").read_text().splitlines()]
+    problems, repeated = check(load.runs, model.calls, tool_calls)
+    return {
+        "seed": seed,
+        "runs": len(load.runs),
+        "faults": dict(Counter(faults)),
+        "model_calls": len(model.calls),
+        "tool_calls": len(tool_calls),
+        "in_flight_calls_repeated": repeated,
+        "seconds": round(time.monotonic() - began),
+        "problems": load.problems + problems,
+    }

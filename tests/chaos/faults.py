@@ -1,0 +1,112 @@
+"""What goes wrong. Process faults are aimed at a model call in flight, where they can do most harm."""
+
+import asyncio
+import itertools
+import os
+import random
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from tests.support.waiting import eventually
+
+APP = Path(__file__).with_name("app.py")
+LEASE = 2
+KINDS = (
+    *(action + role for action in ("kill", "freeze", "drain") for role in ("", "-coordinator")),
+    *("cut", "lose-reply", "restart-redis"),
+)
+
+
+class Faults:
+    def __init__(self, seed, fleet, redis, model, proxies, runtime):
+        self._random = random.Random(seed)
+        self._fleet = fleet
+        self._redis = redis
+        self._model = model
+        self._proxies = proxies
+        self._runtime = runtime
+        self._hosts = {}
+        self._routes = itertools.cycle(["hosts", "others"])
+
+    async def start(self, role):
+        # Half of the hosts go through each proxy, so that a cut parts some from the others.
+        route = next(self._routes)
+        env = {"RETINUE_REDIS_URL": self._proxies[route].url}
+        process = await self._fleet.start(role, APP, "--lease", LEASE, "--concurrency", 40, env=env)
+        self._hosts[process.pid] = role, process
+
+    async def stop(self):
+        """Drain, so that whatever a stale owner would still do is on record before the check."""
+        await asyncio.gather(*(process.terminate() for _, process in self._hosts.values()))
+
+    async def inject(self, kind):
+        action, _, role = kind.partition("-")
+        if action in ("kill", "freeze", "drain"):
+            await getattr(self, f"_{action}")(role or "worker")
+        else:
+            await getattr(self, f"_{kind.replace('-', '_')}")()
+
+    async def _hit(self, role, number, when=lambda body: True):
+        """Signal the next process of this role that makes such a model call. Returns it, and the call."""
+        hit = asyncio.get_running_loop().create_future()
+
+        def trap(pid, body, call):
+            if not hit.done() and self._hosts.get(pid, [None])[0] == role and when(body):
+                self._hosts[pid][1].signal(number)
+                hit.set_result((self._hosts[pid][1], call))
+
+        self._model.traps.append(trap)
+        try:
+            return await hit
+        finally:
+            self._model.traps.remove(trap)
+
+    async def _replace(self, process):
+        role, _ = self._hosts.pop(process.pid)
+        code, _ = await asyncio.gather(process.wait(), self.start(role))
+        return code
+
+    async def _kill(self, role):
+        # After a tool's result, a worker's turn has two recorded steps to repeat.
+        process, _ = await self._hit(role, signal.SIGKILL, lambda b: role != "worker" or b["messages"][-1]["role"] == "tool")
+        await self._replace(process)
+
+    async def _drain(self, role):
+        process, _ = await self._hit(role, signal.SIGTERM)
+        assert await self._replace(process) == 0, process.output
+
+    async def _freeze(self, role):
+        # Before a tool call, a worker that wakes up has a stale answer to act on.
+        def before_tool(body):
+            return role != "worker" or (body["model"] == "clerk" and body["messages"][-1]["role"] != "tool")
+
+        process, call = await self._hit(role, signal.SIGSTOP, before_tool)
+
+        async def replaced():
+            return not any(each.name.endswith(f":{process.pid}") for each in await self._runtime.store.processes())
+
+        def taken_over():
+            same = (each for each in self._model.calls[-5000:] if each is not call)
+            return any((each["run"], each["step"]) == (call["run"], call["step"]) for each in same)
+
+        await eventually(replaced)
+        with suppress(TimeoutError):  # the call may have been a stale owner's own, which nobody repeats
+            await eventually(taken_over, 5 * LEASE)
+        process.signal(signal.SIGCONT)
+
+    async def _cut(self):
+        proxy = self._random.choice(list(self._proxies.values()))
+        self._random.choice([proxy.refuse, proxy.partition])()
+        await asyncio.sleep(self._random.choice([0, 0.3, 1.5 * LEASE]))
+        proxy.heal()
+
+    async def _lose_reply(self):
+        commits = [self._proxies[route].drop_reply(b"commit") for route in ("hosts", "others")]
+        await self._proxies["client"].drop_reply(b"Count")
+        await asyncio.wait(commits, return_when=asyncio.FIRST_COMPLETED)
+
+    async def _restart_redis(self):
+        os.kill(self._redis.pid, signal.SIGKILL)
+        await self._redis.stop()
+        await self._redis.start()
