@@ -36,5 +36,7 @@ def check(runs, model_calls, tool_calls):
         if plain(ending) != expected_ending:
             problems.append(f"{run}: ended unlike an undisturbed {pattern} run: {ending[:300]}")
         elif steps_of_run[run] != expected_steps:
-            problems.append(f"{run}: made other model requests, or used other idempotency keys, than an undisturbed run")
+            problems.append(
+                f"{run}: made other model requests, or used other idempotency keys, than an undisturbed run"
+            )
     return problems, repeated

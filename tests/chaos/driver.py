@@ -29,6 +29,7 @@ class Load:
         self.client = Client(runtime, "chaos")
         self.runs = {}
         self.problems = []
+        self.patience = STUCK_AFTER
         self._numbers = itertools.count()
 
     async def one(self):
@@ -36,7 +37,7 @@ class Load:
         id, pattern = f"run-{number}", PATTERNS[number % len(PATTERNS)]
         self.runs[id] = pattern, "it never ended"
         try:
-            async with asyncio.timeout(STUCK_AFTER):
+            async with asyncio.timeout(self.patience):
                 await self.runtime.tell(Count(number), AgentId("tally", str(number % 10)))
                 self.runs[id] = pattern, await self._follow(await self.client.submit(pattern, f"Do {id}.", run_id=id))
         except (RetinueError, TimeoutError) as error:
@@ -49,12 +50,18 @@ class Load:
             if event.request:
                 await run.answer(event.request.id, approve=True)
         result, status = await run.get(), await run.status()
-        said = [[m.role, m.name, m.content, [(c.name, c.arguments) for c in m.tool_calls]] for m in await run.transcript()]
+        said = [
+            [m.role, m.name, m.content, [(c.name, c.arguments) for c in m.tool_calls]] for m in await run.transcript()
+        ]
         texts = [each.content for each in result] if isinstance(result, list) else result.content
-        return json.dumps([status.stop_reason, status.turns, status.usage.model_calls, sorted((+seen).items()), texts, said])
+        return json.dumps(
+            [status.stop_reason, status.turns, status.usage.model_calls, sorted((+seen).items()), texts, said]
+        )
 
     async def audit(self):
-        counts = [await self.runtime.send_message(Count(None), AgentId("tally", str(key))) for key in range(10)]
+        tallies = [AgentId("tally", str(key)) for key in range(10)]
+        calls = (self.runtime.send_message(Count(None), tally, timeout=self.patience) for tally in tallies)
+        counts = [count for count in await asyncio.gather(*calls, return_exceptions=True) if isinstance(count, int)]
         if sum(counts) != len(self.runs):
             self.problems.append(f"{len(self.runs)} tells were counted as {sum(counts)}")
         self.problems += [f"dead letter: {each}" for each in (await self.runtime.store.dead_letters()).items]
@@ -81,6 +88,8 @@ async def chaos(folder, *, runs, faults, in_flight, seed=0, without=None, progre
         await asyncio.gather(*map(injector.start, ["worker", "worker", "coordinator", "coordinator"]))
         await asyncio.gather(*(load.one() for _ in PATTERNS))
         assert not load.problems, load.problems
+        if without:  # runs are expected to hang, and are not what the checker is to notice
+            load.patience = 15
 
         async def lane():
             while len(load.runs) < runs or not injecting.done():

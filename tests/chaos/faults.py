@@ -33,7 +33,7 @@ class Faults:
         # Half of the hosts go through each proxy, so that a cut parts some from the others.
         route = next(self._routes)
         env = {"RETINUE_REDIS_URL": self._proxies[route].url}
-        process = await self._fleet.start(role, APP, "--lease", LEASE, "--concurrency", 40, env=env)
+        process = await self._fleet.start(role, APP, "--lease", LEASE, "--concurrency", 40, "--drain", 20, env=env)
         self._hosts[process.pid] = role, process
 
     async def stop(self):
@@ -69,7 +69,9 @@ class Faults:
 
     async def _kill(self, role):
         # After a tool's result, a worker's turn has two recorded steps to repeat.
-        process, _ = await self._hit(role, signal.SIGKILL, lambda b: role != "worker" or b["messages"][-1]["role"] == "tool")
+        process, _ = await self._hit(
+            role, signal.SIGKILL, lambda b: role != "worker" or b["messages"][-1]["role"] == "tool"
+        )
         await self._replace(process)
 
     async def _drain(self, role):

@@ -46,7 +46,12 @@ def stream(reply):
         delta, finish = {"content": reply}, "stop"
     else:
         calls = [
-            {"index": at, "id": f"call0000{at}", "type": "function", "function": {"name": n, "arguments": json.dumps(a)}}
+            {
+                "index": at,
+                "id": f"call0000{at}",
+                "type": "function",
+                "function": {"name": n, "arguments": json.dumps(a)},
+            }
             for at, (n, a) in enumerate(reply)
         ]
         delta, finish = {"tool_calls": calls}, "tool_calls"
