@@ -5,6 +5,7 @@ import importlib.util
 import sys
 import sysconfig
 import traceback
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 
@@ -56,6 +57,9 @@ def _import_module(name: str) -> ModuleType:
 def _import_file(path: Path) -> ModuleType:
     """Under its own name, so that its neighbours can import it, unless another module has that name."""
     name = path.stem
+    if package := _package_of(path):
+        sys.path.insert(1, str(path.parents[len(package)]))
+        return importlib.import_module(".".join([*package, name]))
     if name in sys.modules or name in sys.stdlib_module_names or not name.isidentifier():
         name = "retinue_app"
     spec = importlib.util.spec_from_file_location(name, path)
@@ -64,6 +68,14 @@ def _import_file(path: Path) -> ModuleType:
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def _package_of(path: Path) -> list[str]:
+    """The packages around a file, outermost first, if it can be imported as their module."""
+    folders = takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)
+    names = [folder.name for folder in folders][::-1]
+    usable = all(name.isidentifier() for name in [*names, path.stem])
+    return names if names and usable and names[0] not in sys.modules else []
 
 
 def _place(error: BaseException) -> str:

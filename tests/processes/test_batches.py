@@ -70,7 +70,7 @@ def test_files_as_editors_save_them_give_the_same_tasks(tmp_path, name, lines, n
         ("t.txt", b"\n", "no tasks"),
         ("t.csv", b"task\na", "is a table"),
         ("t", b'[\n{"task": "a"}\n]', "one object a line"),
-        ("t.jsonl", b'{"prompt": "a"}', "line 1: 'prompt'"),
+        ("t.jsonl", b'{"task": "a", "tone": "b"}', "line 1: 'tone'"),
         ("t.jsonl", b'{"task": " "}', "line 1: 'task'"),
         ("t.jsonl", b'{"task": "a", "run_id": 1}\n{"task": "b", "run_id": "1"}', "line 2: line 1 has"),
     ],

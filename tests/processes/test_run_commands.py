@@ -106,7 +106,7 @@ async def test_graph_draws_a_registered_team(desk, retinue):
         (["submit", "say", "caf\udce9"], 1, "cannot be"),
         (["submit", "say", "Hi.", "--run-id", ""], 1, "An id"),
         (["graph", "nope"], 6, "desk.say"),
-        (["runs", "--after", "junk"], 1, "junk"),
+        (["watch", "nope"], 6, "nope"),
     ],
 )
 async def test_bad_input_gets_one_line(desk, retinue, words, code, cause):

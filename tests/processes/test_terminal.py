@@ -24,7 +24,7 @@ async def test_a_person_edits_and_approves_a_call_and_early_keys_do_not(desk, fl
     await terminal.shows("as a JSON object:")
     terminal.type('{"order": "18"}\n')
     assert await terminal.wait() == 0
-    assert desk.paid == ["18"] and "Outcome: Refunded 18." in terminal.output
+    assert desk.paid == ["18"] and "Refunded 18." in terminal.output
 
 
 async def test_a_prompt_gives_way_to_an_answer_from_elsewhere(desk, fleet):

@@ -1,0 +1,94 @@
+import json
+import os
+import re
+import signal
+import socket
+from contextlib import suppress
+
+import aiohttp
+import psutil
+import pytest
+
+from tests.support.model_server import ModelServer
+from tests.support.waiting import eventually
+
+APP = """
+import asyncio, pathlib
+from orchestrations import App, FunctionAgent, SequentialOrchestration
+import worker
+
+async def greet(messages):
+    print("greeting")
+    while not pathlib.Path("go").exists():
+        await asyncio.sleep(0.05)
+    return worker.GREETING
+
+app = App("shop", [SequentialOrchestration([FunctionAgent("greeter", greet)], name="greet")])
+"""
+
+
+@pytest.fixture
+def project(fleet):
+    """A folder with no Redis setting, and with a worker.py of the user's own that is also on PYTHONPATH."""
+    del fleet.env["RETINUE_REDIS_URL"]
+    fleet.env["PYTHONPATH"] = str(fleet.folder)
+    (fleet.folder / "app.py").write_text(APP)
+    (fleet.folder / "worker.py").write_text("GREETING = 'Hello from my worker.py.'")
+    return fleet
+
+
+def all_gone(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                return False
+    return True
+
+
+async def test_the_demo_kills_a_worker_and_another_finishes_its_turn(project):
+    del project.env["OPENAI_BASE_URL"]
+    done = await project.command("demo")
+    assert done.code == 0 and "scripted model" in done.out, done
+    victim = re.search(r"kill -9 (\d+)", done.out)[1]
+    (lost, first), (finished, second) = [
+        (fate, pid) for pid, fate in re.findall(r"writer: model call 2 .*pid (\d+)\) +(\w+)", done.out)
+    ]
+    assert (lost, first, finished) == ("lost", victim, "finished") and second != victim
+    assert done.out.count("writer: tool opening_hours") == done.out.count("After a winter") == 1
+    assert not any(psutil.pid_exists(int(pid)) for pid in re.findall(r"pid (\d+)", done.out))
+
+
+async def test_the_demo_takes_the_users_model_and_task(project):
+    async with ModelServer(lambda body: "Forty-two.") as server:
+        done = await project.command("demo", "What is it?", "--model", "mine", env={"OPENAI_BASE_URL": server.url})
+    assert done.code == 0 and "kill -9" in done.out and "scripted" not in done.out, done
+    assert [body["model"] for body in server.requests] == ["mine"] * 4
+    assert all("What is it?" in json.dumps(body) for body in server.requests)
+
+
+async def test_dev_heals_drains_keeps_its_data_and_leaves_nothing_behind(project):
+    dev = await project.start("dev", "app.py", "--workers", 1, "--port", 0, ready="Everything is ready")
+    async with aiohttp.ClientSession() as http, http.get(re.search(r"http://\S+", dev.output)[0]) as page:
+        assert page.status == 200
+    os.kill(int(re.search(r"worker 1 +pid (\d+)", dev.output)[1]), signal.SIGKILL)
+    assert (await project.command("submit", "greet", "Hi.", "--run-id", "r", "--detach")).code == 0
+    await dev.prints("worker 1 │ greeting")
+    dev.signal(signal.SIGINT)
+    await dev.prints("Draining")
+    (project.folder / "go").touch()
+    assert await dev.wait() == 0
+
+    dev = await project.start("dev", "app.py", "--workers", 1, "--port", 0, ready="Everything is ready")
+    assert "Hello from my worker.py." in (await project.command("watch", "r")).out
+    assert "greeting" not in dev.output
+    family = psutil.Process(dev.pid).children(recursive=True)
+    assert len(family) >= 4
+    await dev.kill()
+    await eventually(lambda: all_gone(family))
+
+
+async def test_dev_says_that_its_port_is_taken(project):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = await project.command("dev", "app.py", "--workers", 1, "--port", taken.getsockname()[1])
+    (line,) = done.err.splitlines()
+    assert done.code == 1 and "is in use" in line and "--port" in line
