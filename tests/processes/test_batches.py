@@ -54,7 +54,7 @@ async def test_a_bad_line_is_named_before_anything_is_submitted(desk, retinue):
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", "\n \n"])
 @pytest.mark.parametrize(
-    ("name", "lines"), [("t.txt", ["café ", "a\u2028b"]), ("t.jsonl", ['{"task": "café"}', '"a\u2028b"'])]
+    ("name", "lines"), [("t.txt", ["café ", "a\u2028b"]), ("t.jsonl.txt", ['{"task": "café"}', '"a\u2028b"'])]
 )
 def test_files_as_editors_save_them_give_the_same_tasks(tmp_path, name, lines, newline):
     (tmp_path / name).write_bytes(newline.join(lines).encode("utf-8-sig"))
@@ -69,7 +69,7 @@ def test_files_as_editors_save_them_give_the_same_tasks(tmp_path, name, lines, n
         ("t.txt", "a".encode("utf-16-le"), "Save it as UTF-8"),
         ("t.txt", b"\n", "no tasks"),
         ("t.csv", b"task\na", "is a table"),
-        ("t", b'[\n{"task": "a"}\n]', "one object a line"),
+        ("t", b'[\n{"task": "a"}\n]', "is a JSON array"),
         ("t.jsonl", b'{"task": "a", "tone": "b"}', "line 1: 'tone'"),
         ("t.jsonl", b'{"task": " "}', "line 1: 'task'"),
         ("t.jsonl", b'{"task": "a", "run_id": 1}\n{"task": "b", "run_id": "1"}', "line 2: line 1 has"),

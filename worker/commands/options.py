@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
@@ -44,15 +45,29 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 
 
 def with_client(
-    redis: str | None, namespace: str | None, body: Callable[["Client"], Awaitable[Exit | None]], app: str | None = None
+    redis: str | None,
+    namespace: str | None,
+    body: Callable[["Client"], Awaitable[Exit | None]],
+    *,
+    app: str | None = None,
+    span: str | None = None,
 ) -> None:
-    """Run a command's body with a client, and exit with the code that it returns."""
+    """Run a command's body with a client, and exit with the code that it returns.
+
+    Args:
+        span: Names the root of the trace of the one run that the body starts.
+    """
     from orchestrations import Client
 
     from ..settings import load_settings
+    from ..telemetry import tracing
 
     async def main() -> Exit | None:
-        async with load_settings(redis, namespace).runtime() as runtime:
-            return await body(Client(runtime, app))
+        runtime = load_settings(redis, namespace).runtime()
+        with ExitStack() as traced:
+            if span:
+                traced.enter_context(traced.enter_context(tracing("cli", runtime))(span))
+            async with runtime:
+                return await body(Client(runtime, app))
 
     raise typer.Exit(run(main()) or Exit.OK)

@@ -49,7 +49,7 @@ def runs(
         )
         _print_page(page, print_runs, "No runs.", json)
 
-    with_client(redis, namespace, body, app)
+    with_client(redis, namespace, body, app=app)
 
 
 @commands.command()
@@ -85,7 +85,7 @@ def requests(
 
         _print_page(await client.requests(after=after, limit=limit), print_requests, "No open requests.", json)
 
-    with_client(redis, namespace, body, app)
+    with_client(redis, namespace, body, app=app)
 
 
 @commands.command()
@@ -136,7 +136,7 @@ def delete(
 @commands.command()
 def graph(
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="An orchestration, an app, or an APP. Default: all.")
+        str | None, typer.Argument(metavar="NAME", help="An orchestration, an app, or an APP. Default: all.")
     ] = None,
     mermaid: Annotated[bool, typer.Option("--mermaid", help="Print a Mermaid flowchart.")] = False,
     json: Json = False,

@@ -37,7 +37,7 @@ Time = Annotated[
 @commands.command()
 def submit(
     name: Annotated[str, typer.Argument(metavar="NAME", help="app.orchestration, or the orchestration alone.")],
-    task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="What to do. - reads standard input.")] = None,
+    task: Annotated[str | None, typer.Argument(metavar="TASK", help="What to do. - reads standard input.")] = None,
     run_id: NewId = None,
     conversation: Annotated[str | None, typer.Option(metavar="ID", help="The conversation to continue.")] = None,
     metadata: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="For the tools. Repeatable.")] = None,
@@ -87,7 +87,7 @@ def submit(
         )
         return await attend(run, detach=detach, json=json, timeout=timeout)
 
-    with_client(redis, namespace, body)
+    with_client(redis, namespace, body, span=None if file else f"submit {name}")
 
 
 @commands.command()
@@ -119,7 +119,7 @@ def watch(
 @commands.command()
 def answer(
     run_id: RunId,
-    request_id: Annotated[str | None, typer.Argument(metavar="[REQUEST]", help="Needed if several are open.")] = None,
+    request_id: Annotated[str | None, typer.Argument(metavar="REQUEST", help="Needed if several are open.")] = None,
     approve: Annotated[bool, typer.Option("--approve", help="Approve a tool call, a reply or a plan.")] = False,
     deny: Annotated[bool, typer.Option("--deny", help="Refuse a tool call.")] = False,
     text: Annotated[str | None, typer.Option(help="A reply, guidance, or the reason for --deny.")] = None,
@@ -201,7 +201,7 @@ def retry(
         run = await (await client.run(original)).retry(run_id=run_id, budget=_budget(tokens, cost, turns, time))
         return await attend(run, detach=detach, json=json, timeout=timeout)
 
-    with_client(redis, namespace, body)
+    with_client(redis, namespace, body, span="retry")
 
 
 @commands.command()
@@ -229,7 +229,7 @@ def fork(
         run = await (await client.run(original)).fork(turn, message=message, run_id=run_id, budget=budget)
         return await attend(run, detach=detach, json=json, timeout=timeout)
 
-    with_client(redis, namespace, body)
+    with_client(redis, namespace, body, span="fork")
 
 
 def _budget(tokens: int | None, cost: float | None, turns: int | None, time: float | None) -> "Budget | None":

@@ -47,7 +47,7 @@ def read_text(path: str) -> str:
 
 
 def read_tasks(path: str) -> list[Line]:
-    """JSON Lines if the name says so, or if it does not say `.txt` and the first line opens an object."""
+    """JSON Lines if the name says so or the first line opens an object, and otherwise one task a line."""
     suffix = Path(path).suffix.lower()
     if suffix in (".csv", ".tsv", ".xlsx"):
         raise ConfigurationError(f"{path} is a table: give a .txt file with one task a line, or a .jsonl file.")
@@ -56,8 +56,7 @@ def read_tasks(path: str) -> list[Line]:
     numbered = [(number, text) for number, text in enumerate(texts, 1) if text]
     if not numbered:
         raise ConfigurationError(f"{_name(path)} holds no tasks: write one a line.")
-    looks_like_json = suffix != ".txt" and re.match(r"\{|\[\s*(\{|$)", numbered[0][1])
-    as_json = suffix in (".jsonl", ".ndjson", ".json") or looks_like_json
+    as_json = suffix in (".jsonl", ".ndjson", ".json") or re.match(r'\{\s*("|$)|\[\s*(\{|$)', numbered[0][1])
     lines, taken = [], dict[str, int]()
     for number, text in numbered:
         try:
@@ -71,6 +70,8 @@ def read_tasks(path: str) -> list[Line]:
 
 
 def _parse(text: str) -> Task:
+    if text.startswith("["):
+        raise ValueError(f"this is a JSON array: {_SHAPE}")
     try:
         return Task.model_validate_json(f'{{"task": {text}}}' if isinstance(json.loads(text), str) else text)
     except json.JSONDecodeError as error:
