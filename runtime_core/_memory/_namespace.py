@@ -1,6 +1,7 @@
 """Mailboxes, leases and timers in memory. Every method is one atomic transition."""
 
 import asyncio
+import contextvars
 import heapq
 import itertools
 from collections import deque
@@ -147,7 +148,7 @@ class MemoryNamespace:
         loop = asyncio.get_running_loop()
         due = loop.time() + delay / 1000
         heapq.heappush(self._timers, (due, next(self._serial), action))
-        loop.call_at(due, self._fire, due)
+        loop.call_at(due, self._fire, due, context=contextvars.Context())  # else it keeps the turn alive
 
     def _fire(self, now: float) -> None:
         while self._timers and self._timers[0][0] <= now:

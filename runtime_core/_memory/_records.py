@@ -1,6 +1,7 @@
 """Logs and documents in memory, and those who wait for them."""
 
 import asyncio
+import contextvars
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -37,7 +38,8 @@ class Records:
         log.length += 1
         log.entries[log.length] = write.entry
         if write.keep:
-            asyncio.get_running_loop().call_later(write.keep / 1000, log.entries.pop, log.length)
+            loop = asyncio.get_running_loop()
+            loop.call_later(write.keep / 1000, log.entries.pop, log.length, context=contextvars.Context())
         self._notify("log", write.scope, write.log)
 
     def read(self, scope: str, name: str, after: int, limit: int) -> list[tuple[int, bytes]]:
