@@ -89,6 +89,10 @@ async def test_a_refund_is_submitted_watched_reloaded_and_approved_in_the_browse
 
         await page.reload()
         await expect(said).to_have_text(["Order 17 arrived broken.", "I am sorry"])
+        await worker.kill()
+        successor = await fleet.start("worker", SUPPORT_DESK, env=env)
+        await expect(page.get_by_role("log")).to_contain_text("Taken over by")
+        await expect(said).to_have_text(["Order 17 arrived broken.", "I am sorry"])
         await gateway.kill()
         await expect(page.get_by_text("The gateway does not answer.")).to_be_visible()
         go.set()
@@ -105,7 +109,8 @@ async def test_a_refund_is_submitted_watched_reloaded_and_approved_in_the_browse
             ["Order 17 arrived broken.", "I am sorry about order 17.", "Your money is on its way."]
         )
         await expect(page.locator(".tool summary")).to_contain_text("Order 17 is refunded.")
-        await expect(page.locator(".timeline > code")).to_contain_text(str(worker.pid))
+        await expect(page.locator(".timeline > code")).to_contain_text([str(worker.pid), str(successor.pid)])
+        await expect(page.locator(".lane [data-ending=lost]")).not_to_have_count(0)
     finally:
         await model.cleanup()
     with closing(sqlite3.connect(tmp_path / "refunds.sqlite3")) as ledger:

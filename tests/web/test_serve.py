@@ -61,3 +61,10 @@ async def test_a_run_continues_its_callers_trace(fleet, redis_runtime):
     spans = [span for scope in sent.scope_spans for span in scope.spans]
     assert {span.trace_id for span in spans} == {trace}
     assert "submit support" in {span.name for span in spans}
+
+
+async def test_a_missing_extra_is_named(fleet, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['fastapi'] = None")
+    finished = await fleet.command("serve", "--port", 0, env={"PYTHONPATH": str(tmp_path)})
+    assert (finished.code, finished.err.count("\n")) == (1, 1)
+    assert "pip install 'retinue[serve]'" in finished.err
