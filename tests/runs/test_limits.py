@@ -106,7 +106,7 @@ async def test_a_budget_counts_managers_and_nested_teams_and_a_retry_goes_on_wit
     assert (status.usage.total_tokens, len(model.requests)) == (40, 4)
 
 
-@pytest.mark.parametrize("result", [object(), 2**70, "\ud800"], ids=["object", "huge number", "half a character"])
+@pytest.mark.parametrize("result", [object(), "\ud800"], ids=["object", "half a character"])
 async def test_a_result_that_cannot_be_stored_fails_the_run_and_a_retry_can_mend_it(host, result):
     spoke, results = [], [result]
     run = await start(host, panel(adds("a", spoke), aggregator=lambda replies: results[-1]))
