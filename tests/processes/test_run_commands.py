@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from orchestrations import App, ChatMessage, FunctionAgent, SequentialOrchestration
 from tests.support.waiting import next_event
 
 HOSTILE = "[bold red]a[/] [/oops] :smile: \x1b]0;title\x07\x1b[2J\x9b31m\u202e\rb"
@@ -96,6 +97,17 @@ async def test_graph_draws_a_registered_team(desk, retinue):
     assert (await retinue("graph", "print", "--mermaid")).out.startswith("flowchart")
     (team,) = (await retinue("graph", "print", "--json")).json["items"]
     assert list(team["members"]) == ["print", "echo", "printer"]
+
+
+async def test_a_reply_that_cannot_be_stored_fails_the_run_and_loses_nothing(redis_runtime, retinue):
+    replies = ["Plain.", ChatMessage(content="Odd.", provider_data={"lock": object()})]
+    team = [FunctionAgent("first", lambda messages: "Kept."), FunctionAgent("odd", lambda messages: replies.pop())]
+    await App("a", [SequentialOrchestration(team, name="s")]).host(await redis_runtime())
+    error = (await retinue("submit", "s", "Go.", "--run-id", "r", "--json", code=3)).json["error"]
+    assert "odd" in error and "object" in error and "\n" not in error
+    retried = (await retinue("retry", "r", "--json")).json
+    shown = (await retinue("show", retried["run_id"], "--json")).json
+    assert [message["content"] for message in shown["transcript"]] == ["Go.", "Kept.", "Plain."]
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,7 @@ class Display:
         self._palette = cycle(_COLOURS)
         self._heading: _Turn | None = None
         self._live: Live | None = None
+        self._last_said = ""
 
     def start(self) -> None:
         if self.screen.is_interactive:
@@ -92,12 +93,14 @@ class Display:
                 self._detail(turn, f"Trying again: {event.text}", "yellow")
             case "request" if event.request:
                 for asker in self._turns.values():
-                    asker.active &= asker.agent != event.agent
+                    if asker.agent == event.agent:
+                        asker.active = False
+                        asker.printed.add(event.request.prompt)  # a reviewed reply comes again as a message
                 self.request(event.request)
             case "answer":
-                verdict = {True: "Approved.", False: "Declined."}.get(bool(data.get("approve")), "")
-                verdict = "Answered." if data.get("approve") is None else verdict
-                self.screen.line(("Nobody answered in time." if data.get("expired") else verdict, "dim"))
+                verdict = "Answered:" if data.get("approve") is None else "Approved." if data["approve"] else "Denied."
+                late = "Nobody answered in time." if data.get("expired") else ""
+                self.screen.line((f"{late} {verdict} {event.text[:_LONGEST_DETAIL]}", "dim"))
             case "handoff":
                 self.note(f"{data.get('source')} → {data.get('target')}", "dim")
             case "selection":
@@ -116,7 +119,8 @@ class Display:
 
     def request(self, request: Request) -> None:
         self.note(f"{request.agent or request.team} asks for {_WANTS[request.kind]}", "bold yellow")
-        self.screen.block(request.prompt)
+        if request.prompt and (request.kind, request.prompt) != ("input", self._last_said):
+            self.screen.block(request.prompt)
         if request.tool:
             self.screen.block(f"{request.tool} {compact(request.arguments or {})}", "bold")
 
@@ -131,6 +135,7 @@ class Display:
         turn.draft = ""
         if text.strip() and text not in turn.printed:
             turn.printed.add(text)
+            self._last_said = text
             self._head(turn)
             self.screen.block(text)
 

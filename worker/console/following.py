@@ -110,7 +110,8 @@ async def _attending(
         if lasting:
             errors = Screen(stderr=True)
             errors.print()
-            errors.line(f"The run goes on. Rejoin it with `{watch}`, or stop it with `{cancel}`.")
+            errors.line(("The run goes on. Rejoin it with:", "dim"), watch)
+            errors.line(("Or stop it with:", "dim"), cancel)
         raise
     finally:
         reporter.cancel()

@@ -115,9 +115,9 @@ def _asked(request: Request) -> str:
 
 
 def _usage(usage: Usage) -> str:
-    cost = f", cost {usage.cost:.4g}" if usage.cost is not None else ""
-    calls = f"{_count(usage.model_calls, 'model call')}, {_count(usage.total_tokens, 'token')}{cost}"
-    return calls if usage.model_calls else ""
+    counts = ((usage.model_calls, "model call"), (usage.total_tokens, "token"))
+    cost = [f"cost {usage.cost:.4g}"] if usage.cost else []
+    return ", ".join([_count(number, noun) for number, noun in counts if number] + cost)
 
 
 def _count(number: int, noun: str) -> str:
