@@ -122,12 +122,12 @@ def delete(
         screen = Screen()
         if not yes:
             if not can_prompt():
-                Screen(stderr=True).line("Error: Deleting cannot be undone: add --yes.")
+                Screen(stderr=True).say("Error: Deleting cannot be undone: add --yes.")
                 return Exit.USAGE
             if not await confirm(screen, f"Delete the conversation {conversation!r} for good?"):
                 return Exit.ERROR
         await client.delete_conversation(conversation)
-        print_json({"conversation_id": conversation, "deleted": True}) if json else screen.line("Deleted.")
+        print_json({"conversation_id": conversation, "deleted": True}) if json else screen.say("Deleted.")
         return Exit.OK
 
     with_client(redis, namespace, body)
@@ -169,6 +169,6 @@ def _print_page(page: "Page[Any]", table: Any, empty: str, json: bool) -> None:
 
     if json:
         return print_json({"items": [item.model_dump(mode="json") for item in page.items], "next": page.next})
-    table(Screen(), page.items) if page.items else Screen().line(empty)
+    table(Screen(), page.items) if page.items else Screen().say(empty)
     if page.next:
-        Screen(stderr=True).line((f"For the next page, add --after {shlex.quote(page.next)}", "dim"))
+        Screen(stderr=True).say((f"For the next page, add --after {shlex.quote(page.next)}", "dim"))

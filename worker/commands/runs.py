@@ -156,7 +156,7 @@ def answer(
         if json:
             print_json({"run_id": run_id, "request_id": request.id, **given.model_dump(mode="json")})
         else:
-            screen.line(f"Answered the {request.kind} request {request.id} of {run_id}.")
+            screen.say(f"Answered the {request.kind} request {request.id} of {run_id}.")
         return None
 
     with_client(redis, namespace, body)
@@ -174,7 +174,7 @@ def cancel(run_id: RunId, json: Json = False, redis: Redis = None, namespace: Na
         run = await client.run(run_id)
         if not await run.cancel() and (state := (await run.status()).state) in ("completed", "failed"):
             raise RunConflict(f"The run {run_id!r} has already {state}: there is nothing to cancel.")
-        print_json({"run_id": run_id, "cancelled": True}) if json else Screen().line(f"Cancelled {run_id}.")
+        print_json({"run_id": run_id, "cancelled": True}) if json else Screen().say(f"Cancelled {run_id}.")
 
     with_client(redis, namespace, body)
 

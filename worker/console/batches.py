@@ -73,13 +73,13 @@ class Batch:
             with progress:
                 await asyncio.gather(*workers)
         except asyncio.CancelledError:
-            self._screen.line("Interrupted. The same command goes on from here, and repeats no finished task.")
+            self._screen.say("Interrupted. The same command goes on from here, and repeats no finished task.")
             raise
         finally:
             for worker in workers:
                 worker.cancel()
             await asyncio.gather(*workers, return_exceptions=True)
-        self._screen.line(
+        self._screen.say(
             f"{self._tally()}.", "--retry-failed tries the failed ones again." * ("failed" in self._states)
         )
         if self._states["rejected"] or (self._states["failed"] and not self.detach):
@@ -138,4 +138,4 @@ class Batch:
             for note in [f"Waiting. {status.waiting_for}"] if status.waiting_for else notes:
                 if note not in self._told:
                     self._told.add(note)
-                    self._screen.line((note, "yellow"))
+                    self._screen.say((note, "yellow"))

@@ -65,7 +65,7 @@ class Display:
     def note(self, text: str, style: str = "yellow") -> None:
         self._heading = None
         self.screen.print()
-        self.screen.line((text, style))
+        self.screen.say((text, style))
 
     def show(self, event: Event) -> None:
         key, data = (event.turn, event.agent), event.data
@@ -100,7 +100,7 @@ class Display:
             case "answer":
                 verdict = "Answered:" if data.get("approve") is None else "Approved." if data["approve"] else "Denied."
                 late = "Nobody answered in time." if data.get("expired") else ""
-                self.screen.line((f"{late} {verdict} {event.text[:_LONGEST_DETAIL]}", "dim"))
+                self.screen.say((f"{late} {verdict} {event.text[:_LONGEST_DETAIL]}", "dim"))
             case "handoff":
                 self.note(f"{data.get('source')} → {data.get('target')}", "dim")
             case "selection":

@@ -43,7 +43,7 @@ async def follow(
         lasting: Whether the run outlives this command, so that advice on rejoining it is of use.
     """
     screen, status, said = display.screen, await run.status(), set[int]()
-    screen.line(("Run", "dim"), (run.run_id, "bold"), (f"of {status.app}.{status.orchestration}", "dim"))
+    screen.say(("Run", "dim"), (run.run_id, "bold"), (f"of {status.app}.{status.orchestration}", "dim"))
     prompting = can_prompt()
     async with _attending(run, display.note, timeout, lasting):
         display.start()
@@ -75,11 +75,11 @@ async def follow_silently(
 ) -> Exit:
     """Leaves standard output to the caller's JSON. What the run is waiting for goes to standard error."""
     errors = Screen(stderr=True)
-    async with _attending(run, errors.line, timeout):
+    async with _attending(run, errors.say, timeout):
         async for event in run.events(after=after):
             observe(event)
             if event.request and await is_open(run, event.request):
-                errors.line(f"Waiting for an answer: {how_to_answer(event.request)}")
+                errors.say(f"Waiting for an answer: {how_to_answer(event.request)}")
     return of_state((await run.status()).state)
 
 
@@ -89,7 +89,7 @@ async def _attend_to(request: Request, run: OrchestrationResult, display: Displa
         with display.paused(), suppress(EOFError):
             await put_to_person(display.screen, run, request)
             return True
-    display.screen.line(("Waiting for an answer:", "yellow"), how_to_answer(request))
+    display.screen.say(("Waiting for an answer:", "yellow"), how_to_answer(request))
     return False
 
 
@@ -110,8 +110,8 @@ async def _attending(
         if lasting:
             errors = Screen(stderr=True)
             errors.print()
-            errors.line(("The run goes on. Rejoin it with:", "dim"), watch)
-            errors.line(("Or stop it with:", "dim"), cancel)
+            errors.say(("The run goes on. Rejoin it with:", "dim"), watch)
+            errors.say(("Or stop it with:", "dim"), cancel)
         raise
     finally:
         reporter.cancel()

@@ -42,7 +42,7 @@ async def put_to_person(screen: Screen, run: OrchestrationResult, request: Reque
                 raise RequestClosed
         await run.answer(request.id, **dict(asking.result()))
     except RequestClosed:
-        screen.line(("The request was closed elsewhere first.", "yellow"))
+        screen.say(("The request was closed elsewhere first.", "yellow"))
     finally:
         asking.cancel()
         await asyncio.wait([asking])
@@ -69,7 +69,7 @@ async def ask(screen: Screen, request: Request) -> Answer:
                 arguments = json.loads(await read_line(screen, "All arguments, as a JSON object:"))
                 if isinstance(arguments, dict):
                     return Answer(approve=True, arguments=arguments)
-            screen.line(("That is not a JSON object.", "red"))
+            screen.say(("That is not a JSON object.", "red"))
 
 
 async def read_line(screen: Screen, prompt: str) -> str:

@@ -32,17 +32,17 @@ def print_end(screen: Screen, status: RunStatus, *, advise: bool = True) -> None
     reason = f"({status.stop_reason})" if status.stop_reason not in (None, status.state, "error") else ""
     took = _span(status.ended - status.created) if status.ended else ""
     facts = filter(None, [_count(status.turns, "turn"), _usage(status.usage), took])
-    screen.line(
+    screen.say(
         (status.state.capitalize(), f"bold {STATE_STYLES.get(status.state, '')}"),
         reason,
         (" ".join(f"· {fact}" for fact in facts), "dim"),
     )
     if status.error:
-        screen.line((status.error, "red"))
+        screen.say((status.error, "red"))
     if advise and status.state == "failed":
-        screen.line(("Go on from here with:", "dim"), command("retry", status.run_id))
+        screen.say(("Go on from here with:", "dim"), command("retry", status.run_id))
     elif advise and status.ended is None:
-        screen.line(("The run goes on. Rejoin it with:", "dim"), command("watch", status.run_id))
+        screen.say(("The run goes on. Rejoin it with:", "dim"), command("watch", status.run_id))
 
 
 def print_run(screen: Screen, status: RunStatus, transcript: Sequence[ChatMessage]) -> None:
@@ -66,16 +66,16 @@ def print_run(screen: Screen, status: RunStatus, transcript: Sequence[ChatMessag
             screen.block(f"← {message.content}", "dim")
             continue
         screen.print()
-        screen.line((message.name or message.role, "bold"))
+        screen.say((message.name or message.role, "bold"))
         if message.content or message.error:
             screen.block(message.error or message.content, "red" if message.error else "")
         for call in message.tool_calls:
             screen.block(f"→ {call.name} {call.arguments}", "dim")
     for request in status.requests:
         screen.print()
-        screen.line((f"Open request of {request.agent or request.team}", "bold yellow"))
+        screen.say((f"Open request of {request.agent or request.team}", "bold yellow"))
         screen.block(_asked(request))
-        screen.line(("Answer with:", "dim"), how_to_answer(request))
+        screen.say(("Answer with:", "dim"), how_to_answer(request))
     screen.print()
     print_end(screen, status)
 

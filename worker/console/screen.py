@@ -27,7 +27,7 @@ class Screen(Console):
         self.quiet = True
         raise BrokenPipeError
 
-    def line(self, *parts: str | tuple[str, str]) -> None:
+    def say(self, *parts: str | tuple[str, str]) -> None:
         """Parts, each with an optional style, on one line that is never folded, so that it can be copied."""
         styled = [(part, "") if isinstance(part, str) else part for part in parts]
         self.print(Text(" ").join(Text(one_line(text), style) for text, style in styled if text), soft_wrap=True)

@@ -58,15 +58,15 @@ async def demonstrate(task: str | None, model: str | None, redis: str | None, na
     screen = Screen()
     if os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL"):
         model = model or _MODEL
-        screen.line(f"Using the model {model}.")
+        screen.say(f"Using the model {model}.")
     else:
-        screen.line("Using a scripted model. For a real one and your own task, set OPENAI_API_KEY or OPENAI_BASE_URL.")
+        screen.say("Using a scripted model. For a real one and your own task, set OPENAI_API_KEY or OPENAI_BASE_URL.")
         if task or model:
-            screen.line(("The script knows one task only, so TASK and --model are not used.", "yellow"))
+            screen.say(("The script knows one task only, so TASK and --model are not used.", "yellow"))
         task = model = None
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="retinue-demo-")))
-        screen.line((f"Starting {'' if redis else 'Redis, '}a coordinator and two workers…", "dim"))
+        screen.say((f"Starting {'' if redis else 'Redis, '}a coordinator and two workers…", "dim"))
         url = redis or (await stack.enter_async_context(LocalRedis())).url
         namespace = namespace or f"demo-{secrets.token_hex(4)}"
         env = {
@@ -77,13 +77,13 @@ async def demonstrate(task: str | None, model: str | None, redis: str | None, na
             "_RETINUE_DEMO_FOLDER": str(folder),
             "_RETINUE_DEMO_MODEL": model or "",
         }
-        workers = [Child("worker", _APP, "--lease", _LEASE, env=env, output=screen.line) for _ in range(2)]
-        children = [Child("coordinator", _APP, env=env, output=screen.line), *workers]
+        workers = [Child("worker", _APP, "--lease", _LEASE, env=env, output=screen.say) for _ in range(2)]
+        children = [Child("coordinator", _APP, env=env, output=screen.say), *workers]
         for child in children:
             stack.push_async_callback(child.close)
         await start_all(children)
         names = {child.pid: f"worker {number} (pid {child.pid})" for number, child in enumerate(workers, 1)}
-        screen.line((f"Started the coordinator (pid {children[0].pid}), {' and '.join(names.values())}.", "dim"))
+        screen.say((f"Started the coordinator (pid {children[0].pid}), {' and '.join(names.values())}.", "dim"))
         screen.print()
 
         client = Client(await stack.enter_async_context(RedisRuntime(url, namespace=namespace)), "demo")
@@ -106,7 +106,7 @@ def _print_evidence(screen: Screen, calls: Path, names: Mapping[int, str], victi
     records = [line.split("\t") for line in calls.read_text().splitlines()]
     finished = [what for what, stage, _ in records if stage == "finished"]
     screen.print()
-    screen.line(("Every call, as the workers themselves wrote it down:", "bold"))
+    screen.say(("Every call, as the workers themselves wrote it down:", "bold"))
     for index, (what, stage, pid) in enumerate(records):
         if stage == "started":
             ending = next((later for name, later, by in records[index + 1 :] if (name, by) == (what, pid)), None)
@@ -115,9 +115,9 @@ def _print_evidence(screen: Screen, calls: Path, names: Mapping[int, str], victi
             screen.print(Text.assemble(f"  {what:28}{names[int(pid)]:26}", fate), soft_wrap=True)
     screen.print()
     if not victim:
-        screen.line(("The writer said nothing, so there was no moment to kill its worker.", "yellow"))
-    screen.line(f"Finished calls that ran again: {len(finished) - len(set(finished))}.")
-    screen.line(("Next, run a team of your own:", "dim"), "retinue dev app.py")
+        screen.say(("The writer said nothing, so there was no moment to kill its worker.", "yellow"))
+    screen.say(f"Finished calls that ran again: {len(finished) - len(set(finished))}.")
+    screen.say(("Next, run a team of your own:", "dim"), "retinue dev app.py")
 
 
 def _pid(process: str) -> int:

@@ -49,7 +49,7 @@ async def develop(app: str, settings: Settings, *, redis: str | None, workers: i
         if find_spec("fastapi") and find_spec("uvicorn"):
             hosts["dashboard"] = child("dashboard", "serve", "--host", "127.0.0.1", "--port", _port(port, screen))
         else:
-            screen.line(("No dashboard: it needs the `serve` extra. pip install 'retinue[serve]'", "yellow"))
+            screen.say(("No dashboard: it needs the `serve` extra. pip install 'retinue[serve]'", "yellow"))
         await start_all(list(hosts.values()))
         if dashboard := hosts.get("dashboard"):  # so that it comes back where the browser has it
             dashboard.arguments = (*dashboard.arguments[:-1], dashboard.address.rpartition(":")[2])
@@ -69,7 +69,7 @@ def _port(asked: int | None, screen: Screen) -> str:
     try:
         listen("127.0.0.1", _PORT, None).close()
     except ConfigurationError:
-        screen.line((f"Port {_PORT} is in use, so the dashboard takes a free one. --port chooses it.", "yellow"))
+        screen.say((f"Port {_PORT} is in use, so the dashboard takes a free one. --port chooses it.", "yellow"))
         return "0"
     return str(_PORT)
 
@@ -110,12 +110,10 @@ async def _welcome(screen: Screen, hosts: dict[str, Child], settings: Settings, 
         screen.print(Text.assemble((f"{label:13}", "dim"), printable(value)), soft_wrap=True)
     screen.print()
     if private and settings.redis_url:
-        screen.line(
-            (f"RETINUE_REDIS_URL is set, so other commands go there. Unset it, or give --redis {url}", "yellow")
-        )
+        screen.say((f"RETINUE_REDIS_URL is set, so other commands go there. Unset it, or give --redis {url}", "yellow"))
     if teams:
-        screen.line("In this folder, try:", (command("submit", teams[0], "Your task."), "bold"))
-    screen.line(("Everything is ready. Ctrl-C stops it.", "green"))
+        screen.say("In this folder, try:", (command("submit", teams[0], "Your task."), "bold"))
+    screen.say(("Everything is ready. Ctrl-C stops it.", "green"))
 
 
 async def _supervise(screen: Screen, children: list[Child], signals: asyncio.Queue[None]) -> None:
@@ -125,7 +123,7 @@ async def _supervise(screen: Screen, children: list[Child], signals: asyncio.Que
             for child in children:
                 child.stop()
             with suppress(OSError):
-                screen.line("Draining: turns in flight finish first. Another Ctrl-C keeps them for the next start.")
+                screen.say("Draining: turns in flight finish first. Another Ctrl-C keeps them for the next start.")
 
     relay = asyncio.create_task(pass_on_signals())
     try:
