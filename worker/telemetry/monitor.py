@@ -59,7 +59,7 @@ class OneProcess:
 
 
 class Family:
-    """Ready while any child is: the others are being restarted, and no work is routed to them meanwhile."""
+    """Ready while any child is, since the others are being restarted and claim no work meanwhile."""
 
     def __init__(self, children: Sequence[Child], phase: Callable[[], str]) -> None:
         self._children = children
