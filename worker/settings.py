@@ -117,4 +117,7 @@ def _load_env_file(path: Path) -> None:
             written, line = binding.original
             line += written[: len(written) - len(written.lstrip())].count("\n")
             raise ConfigurationError(f"Line {line} of {path} cannot be read: write NAME=value, and close any quote.")
-    load_dotenv(stream=io.StringIO(text))
+    try:
+        load_dotenv(stream=io.StringIO(text))
+    except UnicodeEncodeError:
+        raise ConfigurationError(f"{path} has characters that this locale cannot hold: set PYTHONUTF8=1.") from None

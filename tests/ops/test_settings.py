@@ -1,5 +1,6 @@
 import logging
 import os
+import sys
 from unittest import mock
 
 import pytest
@@ -116,3 +117,11 @@ async def test_a_redis_that_cannot_be_used_gets_one_line_without_its_password(fl
     done = await fleet.command("coordinator", "app.py", env={"RETINUE_REDIS_URL": url})
     assert (done.code, done.err.count("\n")) == (1, 1)
     assert "Redis" in done.err and "hunter2" not in done.err
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="its environment is UTF-8 in every locale")
+async def test_an_env_file_that_the_locale_cannot_hold_gets_one_line(fleet):
+    (fleet.folder / ".env").write_text(CLEAN + "SHOP_NAME=café\n", encoding="utf-8")
+    done = await fleet.command("worker", "app.py", env={"LC_ALL": "C", "PYTHONUTF8": "0"})
+    assert (done.code, done.err.count("\n")) == (1, 1)
+    assert "PYTHONUTF8=1" in done.err
