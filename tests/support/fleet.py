@@ -66,6 +66,9 @@ class Fleet:
         self.folder = folder
         self.env = {**os.environ, "RETINUE_REDIS_URL": url, "RETINUE_NAMESPACE": namespace}
         self.processes = []
+        # A shell's background job ignores SIGINT, and its children would inherit that. A handler is not inherited.
+        if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+            signal.signal(signal.SIGINT, lambda *_: None)
 
     async def __aenter__(self):
         return self
