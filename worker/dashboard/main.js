@@ -48,7 +48,7 @@ function askForToken() {
     route();
   }
 
-  const about = h("p.muted", "Enter the value of ", h("code", "RETINUE_API_TOKEN"), ". Only this tab keeps it.");
+  const about = h("p.muted", "Enter ", h("code", "RETINUE_API_TOKEN"), ". Only this tab keeps it.");
   const problem = h("p.problem", { role: "alert" }, hasToken() && "The gateway refused that token.");
   const form = [h("h1", "This gateway needs a token"), about, field("Token", input), problem, h("button.primary", "Continue")];
   fill(main, h("form.card.token", { onsubmit }, form));

@@ -2,7 +2,7 @@
 
 import { h, svg } from "../dom.js";
 
-const [WIDTH, ROW, NODE_HEIGHT, PER_ROW, LABEL] = [330, 58, 30, 3, 13];
+const [WIDTH, ROW, NODE_HEIGHT, PER_ROW, LETTER, CROWDED] = [330, 58, 30, 3, 8, 8];
 const [TASK, RESULT] = [Symbol("task"), Symbol("result")];
 
 function rows(names, edges) {
@@ -56,7 +56,8 @@ function drawing(team, members, { active, waiting, colour }) {
     const box = svg("rect", { x: x - width / 2, y: y - half, width, height: half * 2, rx: half > 10 ? 8 : 10 });
     if (typeof name === "symbol") return svg("g.end", box, svg("text", { x, y }, name.description));
     const letters = [...name];
-    const label = letters.length > LABEL ? `${letters.slice(0, LABEL - 1).join("")}…` : name;
+    const room = Math.floor(width / LETTER);
+    const label = letters.length > room ? `${letters.slice(0, room - 1).join("")}…` : name;
     const state = holds(active, name) ? "active" : holds(waiting, name) ? "waiting" : "idle";
     const about = svg("title", `${name} (${state})\n${members.get(name)?.description ?? ""}`);
     return svg("g.member", { "data-state": state, style: colour(name) }, about, box, svg("text", { x, y }, label));
@@ -64,11 +65,19 @@ function drawing(team, members, { active, waiting, colour }) {
 
   const arrow = { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" };
   const drawn = edges.filter(([from, to]) => from !== to && places.has(from) && places.has(to));
+
+  // In a crowded graph, only the ways on from the active members stand out.
+  function edge([from, to]) {
+    const faint = drawn.length > CROWDED && !holds(active, from);
+    const d = curve(places.get(from), places.get(to));
+    return svg(faint ? "path.edge.faint" : "path.edge", { d, "marker-end": "url(#arrow)" });
+  }
+
   return svg(
     "svg.graph",
     { viewBox: `0 0 ${WIDTH} ${[...places.values()].at(-1).y + 24}`, role: "img", "aria-label": `The team ${team.name}` },
     svg("marker", arrow, svg("path", { d: "M0,0 L8,4 L0,8 z" })),
-    drawn.map(([from, to]) => svg("path.edge", { d: curve(places.get(from), places.get(to)), "marker-end": "url(#arrow)" })),
+    drawn.map(edge),
     [...places].map(node),
   );
 }
