@@ -70,7 +70,7 @@ async def host(
         gc.set_threshold(20_000, 5, 5)
         await runtime.start()
 
-    _raise_open_files_limit()
+    raise_open_files_limit()
     life, who = _Life(), f"{role} {runtime.name}"
     async with AsyncExitStack() as stack:
         stack.enter_context(tracing(role, runtime))
@@ -144,8 +144,8 @@ def _announce(address: Address) -> None:
     logger.info("Process %d serves /healthz, /readyz and /metrics at http://%s", os.getpid(), address)
 
 
-def _raise_open_files_limit() -> None:
-    """Each model stream is a socket, and the usual limit is 256 or 1,024."""
+def raise_open_files_limit() -> None:
+    """Each stream of tokens or events is a socket, and the usual limit is 256 or 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for wanted in _OPEN_FILES:
         with suppress(OSError, ValueError):

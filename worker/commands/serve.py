@@ -22,6 +22,7 @@ def serve(
     """Serve the HTTP API and the dashboard."""
     from runtime_core import ConfigurationError
 
+    from ..hosting import raise_open_files_limit
     from ..logs import configure_logs
     from ..settings import load_settings
     from ..telemetry import tracing
@@ -34,6 +35,7 @@ def serve(
 
         settings = load_settings(redis, namespace)
         configure_logs(settings)
+        raise_open_files_limit()
         token = settings.api_token.get_secret_value() if settings.api_token else None
         with listen(host, port, token) as listener:
             async with settings.runtime(outage_timeout=_OUTAGE_TIMEOUT) as runtime:
