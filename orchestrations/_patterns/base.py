@@ -53,7 +53,18 @@ class Options(TypedDict, total=False):
     human_response_function: Callable[[Request], Any] | Callable[[], Any]
 
 
-def name_of(member: str | Member) -> str:
+Who: TypeAlias = str | Member
+
+
+def names_of(given: Who | Iterable[Who]) -> list[str]:
+    """Of one member or many, each given as itself or by its name."""
+    many = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return [name_of(each) for each in many]
+
+
+def name_of(member: Who) -> str:
+    if not isinstance(member, str | Member):
+        raise ConfigurationError(f"Give a member or its name, not {member!r}.")
     return member if isinstance(member, str) else member.name
 
 
@@ -69,7 +80,10 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
             raise TypeError(f"{type(self).__name__} has no option {', '.join(map(repr, sorted(unknown)))}.")
         default = type(self).__name__.removesuffix("Orchestration").lower() or "team"
         super().__init__(options.get("name") or default, options.get("description", ""))
+        if not isinstance(members, Iterable):
+            raise ConfigurationError(f"The members of {self.name!r} are a list, such as [{members!r}].")
         self.members = tuple(members)
+        _check_options(options)
         self._options = options
         if person := options.get("human_response_function"):
             options["human_response_function"] = _taking_request(person)
@@ -79,8 +93,8 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
         for member in self.members:
             if not isinstance(member, Member):
                 raise ConfigurationError(f"{member!r} cannot join {self.name!r}: members are agents or orchestrations.")
-        self._review = self._named(options.get("review", ()), "review")
-        self._output_from = self._named(options.get("output_from", ()), "output_from")
+        self._review = self._named(options.get("review") or (), "review")
+        self._output_from = self._named(options.get("output_from") or (), "output_from")
         self._deltas = options.get("deltas", True)
         find_members([self], roots=False)
 
@@ -152,10 +166,10 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
     def _parts(self) -> Sequence[Member]:
         return self.members
 
-    def _named(self, members: Iterable[str | Member], option: str) -> list[str]:
+    def _named(self, members: Who | Iterable[Who], option: str) -> list[str]:
         """The names of `members`, who must be in the team."""
         known = [member.name for member in self.members]
-        names = [name_of(each) for each in ([members] if isinstance(members, str | Member) else members)]
+        names = names_of(members)
         for name in names:
             if name not in known:
                 raise ConfigurationError(
@@ -168,6 +182,19 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
         if twice := [name for name in names if names.count(name) > 1]:
             raise ConfigurationError(f"{twice[0]!r} is in the team {self.name!r} twice.")
         return names
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    for option, value in options.items():
+        if option.endswith(("_transform", "_callback", "_function")):
+            check_function(option, value)
+        elif (kind := {"deadline": Deadline, "budget": Budget}.get(option)) and not isinstance(value, kind | None):
+            raise ConfigurationError(f"{option} is a {kind.__name__}(...), not {value!r}.")
+
+
+def check_function(option: str, value: object) -> None:
+    if value is not None and not callable(value):
+        raise ConfigurationError(f"{option} is a function, not {value!r}.")
 
 
 def _taking_request(person: Callable[..., Any]) -> Callable[[Request], Any]:
@@ -212,7 +239,8 @@ def find_members(teams: Iterable[Member], *, roots: bool = True) -> dict[str, Me
         for part in parts:
             visit(part, [*path, member])
         if found.setdefault(member.name, member) is not member:
-            raise ConfigurationError(f"Two different agents or teams are called {member.name!r}: rename one.")
+            way_out = "give one another name=" if isinstance(member, Orchestration) else "rename one"
+            raise ConfigurationError(f"Two different agents or teams are called {member.name!r}: {way_out}.")
 
     for team in teams:
         visit(team, [])

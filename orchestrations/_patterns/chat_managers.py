@@ -7,15 +7,17 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, PositiveInt, PrivateAttr
 
 from .._agents.chat import ChatAgent
+from .._agents.member import Member
 from .._callables import call
 from .._errors import InvalidOutput
 from .._messages import ChatMessage
 from .._models.protocol import Model
+from .base import Who
 from .history import ChatHistory, Condition, last_answer
 from .speakers import listed, match_speaker, roster
 from .template import ManagerTemplate
 
-Selector = Callable[[ChatHistory, Mapping[str, str]], str | Awaitable[str]]
+Selector = Callable[[ChatHistory, Mapping[str, str]], Who | Awaitable[Who]]
 
 _MODERATE = (
     "You chair a discussion. Read it, and decide whether the user's request has been met. "
@@ -89,7 +91,7 @@ class RoundRobinGroupChatManager(GroupChatManager):
 
 
 class FunctionGroupChatManager(GroupChatManager):
-    """`select(history, descriptions)` returns the next speaker's name."""
+    """`select(history, descriptions)` returns the next speaker, or its name."""
 
     select: Selector = Field(exclude=True)
 
@@ -99,7 +101,8 @@ class FunctionGroupChatManager(GroupChatManager):
     async def select_next_agent(
         self, chat_history: ChatHistory, participant_descriptions: Mapping[str, str]
     ) -> StringResult:
-        return StringResult(result=await call(self.select, chat_history, participant_descriptions))
+        chosen = await call(self.select, chat_history, participant_descriptions)
+        return StringResult(result=chosen.name if isinstance(chosen, Member) else str(chosen))
 
 
 class Selection(BaseModel):
@@ -152,7 +155,7 @@ class ModelGroupChatManager(GroupChatManager):
         allowed = [name for name in names if self.allow_repeat or name != self.last_speaker] or names
 
         def check(selection: Selection) -> None:
-            if may_end and selection.terminate and (self.last_speaker or selection.final_message):
+            if may_end and selection.terminate and (self.current_round > 1 or selection.final_message):
                 return
             selection.terminate, selection.next_speaker = False, match_speaker(selection.next_speaker or "", names)
             if selection.next_speaker not in allowed:

@@ -5,11 +5,13 @@ from typing import Any, Unpack
 
 from pydantic import BaseModel
 
+from runtime_core import ConfigurationError
+
 from .._agents.member import Member
 from .._callables import call
 from .._messages import ChatMessage
 from .actions import Finish, Speak, SpeakAll
-from .base import Options, Orchestration, TIn, TOut
+from .base import Options, Orchestration, TIn, TOut, find_members
 from .team import Team
 
 
@@ -35,8 +37,11 @@ class ConcurrentOrchestration(Orchestration[TIn, TOut]):
     ) -> None:
         super().__init__(members, **options)
         self._distinct_names()
+        if not (isinstance(aggregator, Member | None) or callable(aggregator)):
+            raise ConfigurationError(f"aggregator is a function, an agent or a team, not {aggregator!r}.")
         self._aggregator = aggregator
         self._fail_fast = fail_fast
+        find_members([self])
 
     def initial_state(self) -> Gathering:
         aggregator = self._aggregator.name if isinstance(self._aggregator, Member) else None

@@ -14,9 +14,10 @@ from .._messages import ChatMessage
 from .._requests import Answer, Request
 from .actions import Action, Ask, Finish, Speak
 from .base import Options, Orchestration, TIn, TOut
-from .chat_managers import GroupChatManager, RoundRobinGroupChatManager
+from .chat_managers import BooleanResult, GroupChatManager, MessageResult, RoundRobinGroupChatManager, StringResult
 from .history import ChatHistory, read_history
 from .team import Team
+from .template import run_hook
 
 if TYPE_CHECKING:
     from .._runs.result import OrchestrationResult
@@ -39,8 +40,8 @@ class GroupChatOrchestration(Orchestration[TIn, TOut]):
     def __init__(
         self,
         members: Iterable[Member],
-        *,
         manager: GroupChatManager | None = None,
+        *,
         interactive: bool = False,
         **options: Unpack[Options],
     ) -> None:
@@ -84,25 +85,26 @@ class GroupChatOrchestration(Orchestration[TIn, TOut]):
         if manager.max_rounds is not None and state.rounds >= manager.max_rounds:
             return await self._finish(manager, team, "max_rounds", f"The limit of {state.rounds} rounds is reached.")
         if may_ask:
-            ask = await manager.should_request_user_input(history)
+            ask = await run_hook(manager.should_request_user_input, BooleanResult, history)
             if ask.result or (last and state.interactive):
                 prompt = ask.reason if ask.result else ""
                 return Ask(prompt or (last.content if last else ""), agent=last.name if last else None)
-        end = await manager.should_terminate(history)
+        end = await run_hook(manager.should_terminate, BooleanResult, history)
         if end.result:
             return await self._finish(manager, team, "completed", end.reason)
         members = team.members
-        chosen = await manager.select_next_agent(history, members)
-        if chosen.result not in members:
+        chosen = await run_hook(manager.select_next_agent, StringResult, history, members)
+        speaker = chosen.result if chosen.result in members else chosen.result.strip()
+        if speaker not in members:
             raise ConfigurationError(
                 f"The manager of {self.name!r} chose {chosen.result!r}, but the members are {list(members)}."
             )
         if chosen.reason:
-            team.emit("selection", chosen.reason, speaker=chosen.result)
-        return Speak(chosen.result)
+            team.emit("selection", chosen.reason, speaker=speaker)
+        return Speak(speaker)
 
     async def _finish(self, manager: GroupChatManager, team: Team, stop_reason: str, why: str) -> Finish:
-        picked = await manager.filter_results(await read_history(team))
+        picked = await run_hook(manager.filter_results, MessageResult, await read_history(team))
         details: dict[str, JsonValue] = {"termination_reason": why, "filter_result_reason": picked.reason}
         signed = {"name": picked.result.name or self.name, "metadata": {**picked.result.metadata, **details}}
         return Finish(picked.result.model_copy(update=signed), stop_reason, details)

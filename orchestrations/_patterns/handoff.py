@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, TypeVar, Unpack
+from typing import Any, Literal, TypeVar, Unpack
 
 from pydantic import BaseModel, JsonValue
 
 from runtime_core import ConfigurationError
 
+from .._agents.chat import ChatAgent
 from .._agents.member import Agent, Member
 from .._callables import call
 from .._messages import ChatMessage, ToolCall
@@ -15,8 +16,9 @@ from .._models.protocol import ToolSpec
 from .._requests import Answer
 from .._tools.names import legal_names
 from .actions import Action, Ask, Finish, Speak
-from .base import Options, Orchestration, TIn, TOut, check_choice, check_limit, name_of
+from .base import Options, Orchestration, TIn, TOut, check_choice, check_function, check_limit, name_of
 from .history import Condition, last_answer, read_history
+from .routes import OrchestrationHandoffs
 from .team import Team
 
 T = TypeVar("T")
@@ -68,7 +70,7 @@ class HandoffOrchestration(Orchestration[TIn, TOut]):
         return_to: Who gets a person's reply or a follow-up: the `"previous"` speaker, or the `"first"`.
         handoff_instructions: Added to every member's own.
         history_filter: The tool calls of earlier turns to hide: `"none"`, the `"handoffs"`, or all `"tools"`.
-        autonomous: The members, or True for all, that are told to go on when they only answer.
+        autonomous: The members, or True for every `ChatAgent`, that are told to go on when they only answer.
         autonomous_turns: How many turns in a row they get, for all or by name.
         autonomous_prompt: What they are told, for all or by name.
         termination_condition: Ends the run when it is true of the history.
@@ -79,8 +81,8 @@ class HandoffOrchestration(Orchestration[TIn, TOut]):
     def __init__(
         self,
         members: Iterable[Member],
+        handoffs: Mapping[Any, Any] | None = None,
         *,
-        handoffs: Mapping[str, Mapping[str, str]] | None = None,
         start: str | Member | None = None,
         interactive: bool | None = None,
         return_to: Literal["previous", "first"] = "previous",
@@ -98,15 +100,22 @@ class HandoffOrchestration(Orchestration[TIn, TOut]):
         names = self._distinct_names()
         if handoffs is None:
             agents = [member.name for member in self.members if isinstance(member, Agent)]
-            handoffs = {source: {target: "" for target in names if target != source} for source in agents}
-        self._handoffs = {source: dict(targets) for source, targets in handoffs.items()}
+            handoffs = {source: [target for target in names if target != source] for source in agents}
+        if not isinstance(handoffs, Mapping):
+            raise ConfigurationError(f"handoffs is an OrchestrationHandoffs, not {handoffs!r}.")
+        self._handoffs = OrchestrationHandoffs()
+        for source, targets in handoffs.items():
+            self._handoffs.add_many(source, targets)
         self._check_routes()
         first = self._named([start or names[0]], "start")[0]
-        chosen = names if autonomous is True else self._named(autonomous or (), "autonomous")
+        if autonomous is True:  # Others are offered no complete_task, and would only repeat themselves.
+            autonomous = [member for member in self.members if isinstance(member, ChatAgent)]
+        chosen = self._named(autonomous or (), "autonomous")
         turns = self._by_member(autonomous_turns, _AUTONOMOUS_TURNS, "autonomous_turns")
         self._prompts = self._by_member(autonomous_prompt, _GO_ON, "autonomous_prompt")
         self._instructions = handoff_instructions
         self._filter = check_choice("history_filter", history_filter, "none", "handoffs", "tools")
+        check_function("termination_condition", termination_condition)
         self._condition = termination_condition
         self._opening = Desk(
             routes={name: list(self._handoffs.get(name, ())) for name in names},
@@ -208,7 +217,10 @@ class HandoffOrchestration(Orchestration[TIn, TOut]):
     async def _finish(self, state: Desk, team: Team, stop_reason: str, summary: str = "") -> Finish:
         answer = last_answer(await team.history()) if state.answered else None
         details: dict[str, JsonValue] = {"summary": summary} if summary else {}
-        answer = answer or ChatMessage(role="assistant", name=state.speaker, content=summary)
+        if answer is None:
+            answer = ChatMessage(role="assistant", name=state.speaker, content=summary)
+            if summary:  # It is the answer, so a follow-up must see it, and go to its author.
+                team.say(answer)
         return Finish(answer.model_copy(update={"metadata": {**answer.metadata, **details}}), stop_reason, details)
 
     def _by_member(self, given: T | Mapping[str, T], default: T, option: str) -> dict[str, T]:

@@ -15,10 +15,11 @@ from .._requests import Answer
 from .actions import Action, Ask, Finish, Speak
 from .base import Options, Orchestration, TIn, TOut
 from .history import last_answer, read_history
-from .ledgers import MagenticContext
+from .ledgers import MagenticContext, ProgressLedger
 from .magentic_managers import MagenticManagerBase
 from .speakers import match_speaker
 from .team import Team
+from .template import run_hook
 
 _USER = "The person who set the task. Ask only for what nobody else can know."
 
@@ -49,8 +50,8 @@ class MagenticOrchestration(Orchestration[TIn, TOut]):
     def __init__(
         self,
         members: Iterable[Member],
-        *,
         manager: MagenticManagerBase,
+        *,
         plan_review: bool = False,
         interactive: bool = False,
         **options: Unpack[Options],
@@ -73,7 +74,7 @@ class MagenticOrchestration(Orchestration[TIn, TOut]):
     async def on_start(self, state: Project, team: Team) -> Action:
         state.task = _task(await team.history())
         lead = _Lead(self, state, team)
-        return await lead.proceed(lead.propose(await lead.manager.plan(await lead.context())))
+        return await lead.proceed(lead.propose(await run_hook(lead.manager.plan, ChatMessage, await lead.context())))
 
     async def on_reply(self, state: Project, reply: ChatMessage, team: Team) -> Action:
         return await _Lead(self, state, team).proceed()
@@ -141,7 +142,7 @@ class _Lead:
         # Addressed to the team itself, the rejected plan reaches the manager and no member.
         self.say(proposal, to=self._pattern.name)
         self._team.say(ChatMessage(content=guidance))
-        return self.propose(await self.manager.replan(await self.context()))
+        return self.propose(await run_hook(self.manager.replan, ChatMessage, await self.context()))
 
     def _out_of_rounds(self) -> bool:
         return self.manager.max_round_count is not None and self._state.rounds >= self.manager.max_round_count
@@ -154,7 +155,7 @@ class _Lead:
         state.rounds += 1
         context = await self.context()
         try:
-            ledger = await self.manager.create_progress_ledger(context)
+            ledger = await run_hook(self.manager.create_progress_ledger, ProgressLedger, context)
         except InvalidOutput as error:
             team.emit("warning", f"The manager wrote no usable progress ledger. {error}")
             return await self._start_over()
@@ -180,7 +181,7 @@ class _Lead:
             return await self._finish("max_resets")
         if self._out_of_rounds():
             return await self._finish("max_rounds")
-        ledger = await self.manager.replan(await self.context())
+        ledger = await run_hook(self.manager.replan, ChatMessage, await self.context())
         state.stalls = 0
         state.resets += 1
         team.forget()
@@ -191,12 +192,16 @@ class _Lead:
 
     async def _finish(self, stop_reason: str) -> Finish:
         state, context = self._state, await self.context()
+        latest = last_answer(context.chat_history)
         try:
-            answer = await self.manager.prepare_final_answer(context)
+            answer = await run_hook(self.manager.prepare_final_answer, ChatMessage, context)
         except ModelError as error:
-            if stop_reason == "completed" or not (latest := last_answer(context.chat_history)):
+            if stop_reason == "completed" or not latest:
                 raise
-            self._team.emit("warning", f"The manager wrote no final answer, so the last reply stands. {error}")
+            answer = ChatMessage(error=str(error))
+        if latest and not (answer.content.strip() or answer.images):
+            why = answer.error or "Its reply was empty."
+            self._team.emit("warning", f"The manager wrote no final answer, so the last reply stands. {why}")
             answer = latest
         else:
             signed = {"role": "assistant", "name": answer.name or self._pattern.name, "provider_data": {}}

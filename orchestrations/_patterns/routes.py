@@ -1,12 +1,10 @@
 """Who may hand over to whom."""
 
 from collections.abc import Iterable, Mapping
-from typing import Self, TypeAlias
+from typing import Self
 
 from .._agents.member import Member
-from .base import name_of
-
-Who: TypeAlias = str | Member
+from .base import Who, name_of, names_of
 
 
 class OrchestrationHandoffs(dict[str, dict[str, str]]):
@@ -23,12 +21,8 @@ class OrchestrationHandoffs(dict[str, dict[str, str]]):
         description: str | None = None,
     ) -> Self:
         """A route from each source to each target. A mapping gives each target its own description."""
-        described = target_agents if isinstance(target_agents, Mapping) else dict.fromkeys(_each(target_agents), "")
-        for source in _each(source_agent):
+        described = target_agents if isinstance(target_agents, Mapping) else dict.fromkeys(names_of(target_agents), "")
+        for source in names_of(source_agent):
             for target, own in described.items():
                 self.add(source, target, own or description)
         return self
-
-
-def _each(given: Who | Iterable[Who]) -> Iterable[Who]:
-    return [given] if isinstance(given, str | Member) else given

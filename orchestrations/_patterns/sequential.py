@@ -15,7 +15,8 @@ from .actions import Finish, Speak
 from .base import Options, Orchestration, TIn, TOut
 from .team import Team
 
-Filter = Callable[[Sequence[ChatMessage]], Iterable[ChatMessage] | Awaitable[Iterable[ChatMessage]]]
+Picked = ChatMessage | Iterable[ChatMessage]
+Filter = Callable[[Sequence[ChatMessage]], Picked | Awaitable[Picked]]
 
 
 class Position(BaseModel):
@@ -50,7 +51,8 @@ class SequentialOrchestration(Orchestration[TIn, TOut]):
             return Finish(reply)
         member = state.order[state.index]
         if callable(self._context):
-            return Speak(member, messages=list(await call(self._context, await team.history())))
+            picked = await call(self._context, await team.history())
+            return Speak(member, messages=[picked] if isinstance(picked, ChatMessage) else list(picked))
         return Speak(member, messages=[reply] if self._context == "previous" else None)
 
     def edges(self) -> Sequence[tuple[str | None, str | None]]:

@@ -5,6 +5,8 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping
 
+_DRESS = " *_`'\""
+
 
 def roster(members: Mapping[str, str]) -> str:
     """As JSON, so that no description can pass for a part of the prompt."""
@@ -22,8 +24,10 @@ def fill(prompt: str, **values: str) -> str:
 
 def match_speaker(said: str, names: Collection[str]) -> str:
     """The one name that `said` means, however it is dressed. Raises `ValueError`, worded for the model."""
-    if said in names or (said := said.strip()) in names:
-        return said
+    # Exactly first, for names that differ only by case or punctuation.
+    for exact in (said, said := said.strip(), said.strip(_DRESS), said.strip(_DRESS + ".")):
+        if exact in names:
+            return exact
     text = _plain(said)
     found = [name for name in names if _plain(name) and f" {_plain(name)} " in f" {text} "]
     # "the senior editor" mentions "editor" too.

@@ -1,8 +1,8 @@
 """What the managers of group chats and Magentic teams have in common."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
 
@@ -10,9 +10,19 @@ from runtime_core import ConfigurationError
 
 from .._agents.chat import ChatAgent
 from .._agents.member import Member
+from .._callables import resolved
 from .._models.output import problems
 from .._models.protocol import Model
 from .team import Team, current_team
+
+T = TypeVar("T")
+
+
+async def run_hook(hook: Callable[..., Any], gives: type[T], *arguments: Any) -> T:
+    result = await resolved(hook(*arguments))
+    if not isinstance(result, gives):
+        raise ConfigurationError(f"{hook.__name__} must return a {gives.__name__}, not {result!r:.100}.")
+    return result
 
 
 class ManagerTemplate(BaseModel):
@@ -29,6 +39,11 @@ class ManagerTemplate(BaseModel):
             super().__init__(**fields)
         except ValidationError as error:
             raise ConfigurationError(f"{type(self).__name__} cannot be built: {problems(error)}.") from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] == "_" and isinstance(value, str | int | float | list | dict) and (team := current_team.get(None)):
+            team.emit("warning", f"{type(self).__name__}.{name} is private, so it is not saved: make it a field.")
+        super().__setattr__(name, value)
 
     @property
     def team(self) -> Team:

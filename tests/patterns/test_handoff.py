@@ -172,3 +172,11 @@ def test_an_agents_own_tool_cannot_shadow_a_signal():
 
     with pytest.raises(ConfigurationError, match="'a' has a tool called 'complete_task'"):
         HandoffOrchestration([scripted("a", tools=[complete_task])])
+
+
+async def test_a_follow_up_goes_to_the_author_of_a_summary_that_was_the_only_answer(host):
+    refunds = scripted("refunds", call("complete_task", task_summary="Refunded."), "By Friday.")
+    client = await host(HandoffOrchestration([scripted("triage", call("transfer_to_refunds")), refunds]))
+    for task, answer in ("It broke.", "Refunded."), ("By when?", "By Friday."):
+        assert (await (await client.submit("handoff", task, conversation_id="c")).get()).content == answer
+    assert "Refunded." in prompt_text(refunds.model.requests[1])
