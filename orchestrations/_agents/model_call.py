@@ -23,6 +23,13 @@ _LONGEST_RETRY_AFTER = 300.0
 _RATE_LIMIT_PATIENCE = 2  # a 429 passes by waiting, so it gets this many times the retries
 
 
+class _LastWord(Exception):
+    """Carries a reply out of its step unrecorded, which saves the turn a round trip."""
+
+    def __init__(self, response: ModelResponse) -> None:
+        self.response = response
+
+
 async def call_model(
     turn: AgentTurn,
     step: str,
@@ -31,10 +38,21 @@ async def call_model(
     middleware: Sequence[Middleware] = (),
     *,
     stream: bool = True,
+    ends_turn: bool = False,
 ) -> ModelResponse:
+    """With `ends_turn`, a reply without tool calls is recorded by the commit that follows it at once."""
     call = _Call(turn, step, model, stream and not any(map(holds_text, middleware)))
+
+    async def run() -> ModelResponse:
+        response = await call.run(request, middleware)
+        if ends_turn and not response.message.tool_calls:
+            raise _LastWord(response)
+        return response
+
     try:
-        response = await turn.step(step, partial(call.run, request, middleware), returns=ModelResponse)
+        response = await turn.step(step, run, returns=ModelResponse)
+    except _LastWord as last:
+        response = last.response
     except Exception:
         if call.spent:  # paid for, though nothing is recorded
             turn.charge(f"{step}.{os.urandom(4).hex()}", call.spent)

@@ -60,6 +60,11 @@ class AgentTurn:
     charges: dict[str, Usage] = field(default_factory=dict)
     forgotten: set[str] = field(default_factory=set)
 
+    @property
+    def commits(self) -> bool:
+        """Whether the agent's answer is sure to be committed: an advisor's is not, and a cost budget may refuse it."""
+        return self.answers is not None and not (self.budget and self.budget.cost is not None)
+
     async def step(self, name: str, fn: Callable[[], Awaitable[T]], *, returns: Any = None) -> T:
         return await self.ctx.step(self.prefix + name, fn, returns=returns)
 

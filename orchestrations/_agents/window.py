@@ -36,7 +36,8 @@ class Window:
             try:
                 sent = await self._fitted(request, budget) if budget else request
                 if not refused or request_tokens(sent) < refused[0]:
-                    return await call_model(self.turn, step, self.model, sent, self.middleware)
+                    ends_turn = self.turn.commits and not request.output_type
+                    return await call_model(self.turn, step, self.model, sent, self.middleware, ends_turn=ends_turn)
             except ContextOverflow as overflow:
                 overflows += 1
                 if sent:

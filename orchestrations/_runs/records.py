@@ -69,11 +69,13 @@ def mark(info: RunInfo) -> str:
     return f"{names.scope_of(info.conversation_id)}/{info.seed}"
 
 
-def put_run(effects: Effects, info: RunInfo, state: State, **progress: Any) -> None:
-    tags = {"app": info.app, "orchestration": info.orchestration, "conversation": info.conversation_id, "state": state}
-    tags["_ended"], tags["_seed"] = "yes" if state in ENDS else "no", info.seed
-    body = {"info": info.model_dump(exclude_defaults=True), "state": state, **progress}
-    effects.put_document(names.RUN, info.run_id, body, scope=names.scope_of(info.conversation_id), tags=tags)
+def put_run(effects: Effects, info: Mapping[str, Any], state: State, **progress: Any) -> None:
+    """`info` is a `RunInfo` in its stored form, which a manager has at hand."""
+    conversation = info["conversation_id"]
+    tags = {"app": info["app"], "orchestration": info["orchestration"], "conversation": conversation, "state": state}
+    tags["_ended"], tags["_seed"] = "yes" if state in ENDS else "no", info["seed"]
+    body = {"info": info, "state": state, **progress}
+    effects.put_document(names.RUN, info["run_id"], body, scope=names.scope_of(conversation), tags=tags)
 
 
 def read_run(body: Mapping[str, Any]) -> RunStatus:

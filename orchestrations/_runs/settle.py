@@ -51,11 +51,14 @@ def settle(draft: Draft) -> dict[str, Any]:
         else:  # a person may take days
             draft.transcripts.drop(scope)
         records.put_run(
-            effects, state.info, "waiting" if state.requests else "running", active=active, **_progress(saved)
+            effects, saved["info"], "waiting" if state.requests else "running", active=active, **_progress(saved)
         )
     elif draft.ended:
         draft.transcripts.drop(scope)
-        _close(effects, state.info, state.ending, draft.app.retention, _progress(saved) | draft.outcome)
+        ending = state.ending
+        end = {"ended": time.time(), "stop_reason": ending.stop_reason, "error": ending.error}
+        records.put_run(effects, saved["info"], ending.state, **end, **_progress(saved), **draft.outcome)
+        _close(effects, state.info, ending, draft.app.retention)
     return saved
 
 
@@ -63,15 +66,12 @@ def _progress(saved: dict[str, Any]) -> dict[str, Any]:
     return {name: saved[name] for name in ("turns", "usage", "length", "metadata") if name in saved}
 
 
-def _close(effects: Effects, info: RunInfo, ending: Ending, retention: float | None, progress: dict[str, Any]) -> None:
-    """Record a run's end, free its conversation, and start the conversation's retention."""
+def _close(effects: Effects, info: RunInfo, ending: Ending, retention: float | None) -> None:
+    """Announce a run's end, free its conversation, and start the conversation's retention."""
     scope, how = names.scope_of(info.conversation_id), {"state": ending.state, "stop_reason": ending.stop_reason}
-    records.put_run(
-        effects, info, ending.state, ended=time.time(), stop_reason=ending.stop_reason, error=ending.error, **progress
-    )
     records.put_conversation(effects, info, busy=False)
     effects.append(scope, names.events(info.run_id), events.entry("run_ended", text=ending.error, data=how))
-    ended = RunEnded.model_validate({**dict(info), **how})
+    ended = RunEnded.model_validate({**vars(info), **how})
     effects.tell(ended, TopicId(names.ended_topic(info.app), info.app), detached=True)
     if retention is not None:
         expiry = effects.later(scope, retention)

@@ -56,7 +56,7 @@ async def create(runtime: Runtime, start: Start, effects: Effects | None = None)
     effects.open_scope(names.scope_of(info.conversation_id))
     effects.require(names.RUN, info.run_id, holds=False)
     effects.require(names.CONVERSATION, info.conversation_id, records.BUSY, holds=False)
-    records.put_run(effects, info, "queued")
+    records.put_run(effects, info.model_dump(exclude_defaults=True), "queued")
     records.put_conversation(effects, info, busy=True)
     effects.tell(start, names.manager(info.app, info.conversation_id), mark=records.mark(info))
     if await runtime.apply(effects):

@@ -51,9 +51,12 @@ class Cast:
 
         class Marking(ScriptedModel):
             async def complete(self, request, on_text):
-                mark = f"<call {len(cast.calls)}>"
-                cast.note((request.agent, prompt_text(request)), mark)
-                return (await super().complete(request, on_text)).model_copy(update={"finish_reason": mark})
+                what = request.agent, prompt_text(request)
+                mark = f"<call {hash(what)}>"
+                cast.note(what, mark)
+                response = await super().complete(request, on_text)
+                marked = response.message.model_copy(update={"metadata": {"mark": mark}})
+                return response.model_copy(update={"message": marked})
 
         return Marking(default=respond)
 
