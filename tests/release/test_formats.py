@@ -1,0 +1,68 @@
+"""What a release stored opens whole."""
+
+from pathlib import Path
+
+import pytest
+
+from orchestrations import Client
+from runtime_core import AgentId
+from runtime_core._envelope import FORMAT
+from tests.support.waiting import eventually
+
+from . import snapshot
+from .format_app import PATTERNS, Deposit, World, make_app
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+async def stored(request, redis_url, namespace, redis_runtime):
+    snapshot.load(redis_url, namespace, Path(__file__).with_name(f"format-{request.param}.json"))
+    world, runtime = World(broken=False), await redis_runtime()
+    await make_app(world).host(runtime)
+    return world, runtime, Client(runtime, "office")
+
+
+async def last_words(run):
+    result = await run.get()
+    return (result[-1] if isinstance(result, list) else result).content
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+async def test_a_finished_run_is_read_forked_and_followed_up(stored, pattern):
+    _, _, client = stored
+    run = await client.run(f"finished-{pattern}")
+    assert await last_words(run) == "Settled."
+    assert (await run.transcript())[0].content == "Please look."
+    events = [event.type async for event in run.events()]
+    assert (events[0], events[-1]) == ("run_started", "run_ended")
+    assert await last_words(await run.fork(0)) == "Settled."
+    assert await last_words(await client.submit(pattern, "Again.", conversation_id=run.conversation_id)) == "Settled."
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+async def test_a_waiting_run_is_answered_and_repeats_nothing(stored, pattern):
+    world, _, client = stored
+    run = await client.run(f"waiting-{pattern}")
+    (request,) = (await run.status()).requests
+    await run.answer(request.id, approve=True)
+    assert await last_words(run) == "Settled."
+    assert [tool for id, tool in world.calls if id == run.run_id] == ["pay"]
+
+
+async def test_unfinished_runs_go_on_from_their_recorded_steps(stored):
+    world, _, client = stored
+    retry = await (await client.run("failed")).retry()
+    for run in (retry, await client.run("half-done"), await client.run("queued")):
+        assert await last_words(run) == "Settled."
+    assert world.calls == [("queued", "look_up")]
+
+
+async def test_an_actor_keeps_its_state_its_timer_and_its_dead_letter(stored):
+    _, runtime, _ = stored
+    (letter,) = (await runtime.store.dead_letters()).items
+    assert (letter.message, letter.error) == ({"amount": 13}, "ValueError: Unlucky.")
+    assert await runtime.store.redrive(letter.id)
+
+    async def all_arrived():
+        return await runtime.send_message(Deposit(0), AgentId("account", "a")) == 114
+
+    await eventually(all_arrived)
