@@ -239,7 +239,7 @@ class HandoffOrchestration(Orchestration[TIn, TOut]):
     def _check_tool_names(self) -> None:
         for member in self.members:
             for name in (_COMPLETE.name, *self._tool_names.values()):
-                if name in getattr(member, "_tools", ()):
+                if isinstance(member, ChatAgent) and name in member._tools:
                     raise ConfigurationError(
                         f"{member.name!r} has a tool called {name!r}, a name that the handoff needs: rename the tool."
                     )

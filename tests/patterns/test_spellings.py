@@ -18,8 +18,8 @@ from orchestrations import (
     StringResult,
 )
 from orchestrations.testing import ScriptedModel, call
-from runtime_core import ConfigurationError
-from tests.patterns.cast import events, finish, ledger, says, scripted, speakers, stop_reason
+from runtime_core import ConfigurationError, InProcessRuntime
+from tests.patterns.cast import events, finish, ledger, prompt_text, says, scripted, speakers, stop_reason
 
 A, B = says("a"), says("b")
 
@@ -132,3 +132,26 @@ async def test_a_filter_may_pick_a_single_message(host):
 def test_a_slip_is_refused_when_the_team_is_built(build, complaint):
     with pytest.raises(ConfigurationError, match=complaint):
         build()
+
+
+def magentic(members, **options):
+    model = ScriptedModel(default=lambda request: ledger(members[0].name) if request.output_type else "a speaks")
+    return MagenticOrchestration(members, StandardMagenticManager(model, max_round_count=1), **options)
+
+
+def chat(members, **options):
+    return GroupChatOrchestration(members, RoundRobinGroupChatManager(max_rounds=1), **options)
+
+
+PATTERNS = SequentialOrchestration, ConcurrentOrchestration, HandoffOrchestration, chat, magentic
+
+
+@pytest.mark.parametrize("outer", PATTERNS)
+@pytest.mark.parametrize("inner", PATTERNS)
+async def test_every_pattern_nests_in_every_other_and_hears_a_follow_up(outer, inner):
+    member = scripted("a", default="a speaks")
+    team = outer([inner([member], name="Team")], name="team")
+    async with InProcessRuntime() as runtime:
+        for task in "First.", "Second.":
+            assert "a speaks" in str(await (await team.invoke(task, runtime, conversation_id="c")).get(timeout=120))
+    assert all(text in prompt_text(member.model.requests[1]) for text in ("First.", "a speaks", "Second."))
