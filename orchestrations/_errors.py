@@ -2,6 +2,8 @@
 
 from runtime_core import RetinueError
 
+from ._secrets import masked
+
 
 class RunFailed(RetinueError):
     """The run ended as `failed`. `retry()` continues it."""
@@ -68,5 +70,7 @@ class BudgetExceeded(RetinueError):
 
 def describe(error: BaseException) -> str:
     """One line that can be stored."""
+    while isinstance(error, BaseExceptionGroup):  # whose own text names no cause
+        error = error.exceptions[0]
     text = str(error) if isinstance(error, RetinueError) else f"{type(error).__name__}: {error}"
-    return " ".join(text.split())[:2000].encode(errors="replace").decode()
+    return " ".join(masked(text).split())[:2000].encode(errors="replace").decode()

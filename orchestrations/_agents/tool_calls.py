@@ -166,6 +166,10 @@ async def _try(tool: BaseTool, valid: dict[str, Any], ctx: ToolContext) -> str:
         if not limit.expired():
             raise
         raise ToolFailed(f"{tool.name} timed out after {tool.timeout:g} s. It may still have taken effect.") from None
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise ToolFailed(f"Something that {tool.name} waited for was cancelled.") from None
     except SystemExit as error:  # as from argparse; it would end the worker, and then the next one
         raise ToolFailed(f"{tool.name} exited with {error.code!r}.") from None
 

@@ -10,18 +10,20 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from .._errors import ContextOverflow, ModelError, ModelRefused
+from .._secrets import masked
 
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|maximum (context|model) length|exceeds? the context (window|length)"
-    r"|prompt is too long|input token count.{0,40}exceeds|too large for model|request_too_large",
+    r"|prompt is too long|input token count.{0,40}exceeds|too large for model|request_too_large"
+    r"|context length is only|input tokens exceed the configured limit|prompt too long",
     re.IGNORECASE,
 )
-_WINDOW = re.compile(r'(?:maximum context length is |"n_ctx": |tokens allowed \(|for model with )(\d+)')
-_FILTERED = re.compile(r"content_filter|content_policy_violation|ResponsibleAIPolicyViolation")
+_WINDOW = re.compile(
+    r'(?:context length is (?:only )?|configured limit of |"n_ctx": |tokens allowed \(|for model with )(\d+)'
+)
+_FILTERED = re.compile(r"content_filter|content_policy_violation|ResponsibleAIPolicyViolation|Content Exists Risk")
 _NO_CREDIT = re.compile(r"insufficient_quota|billing_hard_limit")
 _OVER_LIMIT = re.compile(r"Request too large for")  # a 429 for a request that no minute's allowance can hold
-_KEY = re.compile(r"\bsk-[\w*.-]{8,}")
-_SHORTEST_SECRET = 6
 _STREAM_STATUS = {"rate_limit_exceeded": 429, "invalid_request_error": 400, "invalid_prompt": 400}
 _ADVICE = {
     401: "check the API key.",
@@ -40,10 +42,7 @@ def stated_window(body: Any) -> int | None:
 
 
 def scrubbed(text: str, secrets: Iterable[str]) -> str:
-    for secret in secrets:
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "***")
-    return " ".join(_KEY.sub("***", text).split())[:500]
+    return " ".join(masked(text, secrets).split())[:500]
 
 
 def failure(

@@ -29,8 +29,10 @@ if TYPE_CHECKING:
 _APIS: dict[str, type[Reply]] = {"chat": ChatCompletion, "responses": Response}
 _OPENAI = "https://api.openai.com/v1"
 _OURS = {"model", "messages", "input", "stream"}
+_OF_THE_CLIENT = {"extra_headers", "extra_query"}
 _FOR_TOOLS = ("tool_choice", "parallel_tool_calls")
 _BROKEN_OFF = {"error", "abort", "insufficient_system_resource"}
+_FILTERS = {"content_filter", "safety", "recitation", "blocklist", "prohibited_content", "spii"}
 _CONNECT_TIMEOUT = 20.0
 _PROMPT_SHARE = 0.75
 
@@ -74,6 +76,8 @@ class OpenAIModel:
         self._settings |= self._settings.pop("extra_body", {})  # the SDK's name for the same thing
         if taken := sorted(_OURS & self._settings.keys()):
             raise ConfigurationError(f"Retinue sets {', '.join(taken)} itself: take that out of settings.")
+        if misplaced := sorted(_OF_THE_CLIENT & self._settings.keys()):
+            raise ConfigurationError(f"settings go in the request's body: for {misplaced[0]}, pass your own client=.")
         if not (isinstance(rate_limit, RateLimit | None) and isinstance(prices, Prices | None)):
             raise ConfigurationError("rate_limit takes a RateLimit(...), and prices takes Prices(...).")
         at_least(0.001, timeout=timeout)
@@ -235,16 +239,21 @@ class OpenAIModel:
     def _response(self, request: ModelRequest, reply: Reply) -> ModelResponse:
         if reply.refusal:
             raise ModelRefused(f"{self.model} refused: {reply.refusal}")
-        if (reply.finish or "").startswith("content_filter"):
+        reason = (reply.finish or "").lower()  # Gemini's are such as "content_filter: RECITATION"
+        if reason.partition(":")[0] in _FILTERS:
             raise ModelRefused(f"The content filter of {self.model} stopped its reply.")
-        if reply.finish is None or reply.finish in _BROKEN_OFF:
-            raise ModelError(f"The reply of {self.model} ended early.", retryable=True)
+        if "malformed_function_call" in reason:
+            raise ModelError(f"{self.model} made a tool call that its server could not read.", retryable=True)
+        if not reason or reason in _BROKEN_OFF:
+            unheard = self._stream and not (reason or reply.texts or reply.calls or reply.kept)
+            advice = " If that lasts, check base_url, or try stream=False." if unheard else ""
+            raise ModelError(f"The reply of {self.model} ended early.{advice}", retryable=True)
         message = reply.message(self._origin)
         # An estimate where the server counts nothing, or budgets and limits would never be reached.
         usage = reply.usage or Usage(
             model_calls=1, input_tokens=request_tokens(request), output_tokens=message_tokens(message)
         )
-        finish = "length" if reply.finish == "model_length" else reply.finish
+        finish = "length" if reason == "model_length" else reason
         return ModelResponse(message=message, usage=priced(usage, self.prices), finish_reason=finish)
 
 
@@ -255,5 +264,4 @@ class _Garbled(Exception):
 def _secrets(client: "AsyncOpenAI") -> list[str]:
     headers = client.default_headers.items()
     named = [value for name, value in headers if any(word in name.lower() for word in ("key", "auth", "token"))]
-    given = [client.api_key, client.base_url.password, *named]
-    return [secret.rpartition(" ")[2] for secret in given if isinstance(secret, str)]
+    return [secret for secret in (client.api_key, client.base_url.password, *named) if isinstance(secret, str)]

@@ -8,13 +8,19 @@ from pydantic import BaseModel, PydanticUserError, ValidationError
 
 from runtime_core import ConfigurationError
 
+from .._errors import describe
+from .schemas import sendable
+
 M = TypeVar("M", bound=BaseModel)
 
 _NOT_STRICT = {"allOf", "not", "if", "patternProperties", "prefixItems", "propertyNames", "uniqueItems"}
 _STRICT_FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 
 
-def problems(error: ValidationError) -> str:
+def problems(error: Exception) -> str:
+    """Why a value is not valid. Users' validators raise whatever they meet, such as a `KeyError`."""
+    if not isinstance(error, ValidationError):
+        return describe(error)
     return "; ".join(f"{'.'.join(map(str, each['loc'])) or 'value'}: {each['msg']}" for each in error.errors()[:10])
 
 
@@ -23,7 +29,7 @@ def format_instructions(output_type: type[BaseModel]) -> str:
     if not (isinstance(output_type, type) and issubclass(output_type, BaseModel)):
         raise ConfigurationError(f"output_type is a pydantic model class, not {output_type!r}: wrap it in one.")
     try:
-        schema = json.dumps(output_type.model_json_schema(), ensure_ascii=False)
+        schema = json.dumps(sendable(output_type.model_json_schema()), ensure_ascii=False)
     except PydanticUserError as error:
         raise ConfigurationError(
             f"{output_type.__name__} has no JSON Schema: {error.message.splitlines()[0]}"
@@ -34,7 +40,7 @@ def format_instructions(output_type: type[BaseModel]) -> str:
 @lru_cache(maxsize=256)
 def json_schema_format(output_type: type[BaseModel]) -> dict[str, Any]:
     """In OpenAI's strict mode where the type can be put that way; a free-form dict, for one, cannot."""
-    schema = output_type.model_json_schema()
+    schema = sendable(output_type.model_json_schema())
     definitions = schema.get("$defs", {})
     if "$ref" in schema:  # a recursive type, whose root must still be an object
         schema = {**definitions[schema["$ref"].rpartition("/")[2]], "$defs": definitions}
@@ -75,12 +81,20 @@ def parse_output(text: str, output_type: type[M]) -> M:
     if "{" not in text and (read := getattr(output_type, "_from_text", None)):  # a selector takes a bare name
         return cast(M, read(text))
     problem = None
-    for value in reversed(_json_values(text, "{[" if output_type.__pydantic_root_model__ else "{")):
+    for value in reversed(_root_values(text) if output_type.__pydantic_root_model__ else _json_values(text, "{")):
         try:
             return output_type.model_validate_json(json.dumps(value))
-        except ValidationError as error:
+        except Exception as error:
             problem = problem or problems(error)
     raise ValueError(problem or "it holds no complete JSON object")
+
+
+def _root_values(text: str) -> list[Any]:
+    """A root model may be a bare number or string."""
+    try:
+        return [json.loads(text, strict=False)]
+    except (ValueError, RecursionError):
+        return _json_values(text, "{[")
 
 
 def _json_values(text: str, openers: str) -> list[Any]:

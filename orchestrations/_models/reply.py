@@ -63,12 +63,13 @@ class Reply(ABC):
             calls[id] = ToolCall(id=id, name=storable(call.name), arguments=storable(call.arguments) or "{}")
             if call.extra:
                 self.kept.setdefault("calls", {})[id] = call.extra
+        kept = {name: storable(value) if isinstance(value, str) else value for name, value in self.kept.items()}
         return ChatMessage(
             role="assistant",
             content=storable("".join(self.texts)),
             tool_calls=tuple(calls.values()),
             # With calls it is there even if empty: it says that their ids are this server's own.
-            provider_data={origin: self.kept} if self.kept or calls else {},
+            provider_data={origin: kept} if kept or calls else {},
         )
 
 

@@ -15,6 +15,7 @@ _ENDS = {"response.completed", "response.incomplete", "response.failed"}
 
 class Response(Reply):
     path = "/responses"
+    _speaking: int | None = None
 
     @staticmethod
     def body(request: ModelRequest, messages: list[Outgoing], dialect: Dialect, stream: bool) -> dict[str, Any]:
@@ -31,7 +32,7 @@ class Response(Reply):
     def add(self, chunk: dict[str, Any]) -> None:
         kind = chunk.get("type")
         if kind == "response.output_text.delta":
-            self.say(chunk["delta"])
+            self._say_in(chunk.get("output_index"), chunk["delta"])
         elif kind == "error":
             raise Reported(chunk)
         elif kind in _ENDS:
@@ -39,20 +40,27 @@ class Response(Reply):
         elif chunk.get("object") == "response":
             self._end(chunk)
 
+    def _say_in(self, item: int | None, text: str) -> None:
+        """A reply may hold several messages, such as a comment and then the answer."""
+        self.say(f"\n\n{text}" if self.texts and item != self._speaking else text)
+        self._speaking = item
+
     def _end(self, response: dict[str, Any]) -> None:
         if response.get("error") or response.get("status") == "failed":
             raise Reported(response.get("error"))
         streamed = bool(self.texts)
-        for item in response.get("output") or ():
+        for index, item in enumerate(response.get("output") or ()):
             if item["type"] == "function_call":
                 self.calls.append(PartialCall(item.get("call_id", ""), item["name"], argument_text(item["arguments"])))
             elif item["type"] == "reasoning" and item.get("encrypted_content"):
                 self.kept.setdefault("reasoning", []).append(item)
             elif item["type"] == "message":
+                if item.get("phase"):
+                    self.kept["phase"] = item["phase"]
                 for part in item["content"]:
                     self.refusal += part.get("refusal") or ""
                     if part.get("text") and not streamed:
-                        self.say(part["text"])
+                        self._say_in(index, part["text"])
         if cut := (response.get("incomplete_details") or {}).get("reason"):
             self.finish = "content_filter" if cut == "content_filter" else "length"
         else:
@@ -75,6 +83,7 @@ def _items(message: Outgoing) -> Iterator[dict[str, Any]]:
         images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in message.images]
         yield {"type": "message", "role": message.role, "content": [{"type": "input_text", "text": text}, *images]}
     elif text:
-        yield {"type": "message", "role": message.role, "content": text}
+        phase = {"phase": message.kept["phase"]} if "phase" in message.kept else {}
+        yield {"type": "message", "role": message.role, "content": text, **phase}
     for call in message.calls:
         yield {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}

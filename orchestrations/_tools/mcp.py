@@ -6,12 +6,14 @@ import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from runtime_core import ConfigurationError
 
 from .._models.protocol import ToolSpec, at_least
+from .._models.schemas import sendable
 from .._requests import Deadline
+from .._secrets import masked
 from .base import BaseTool, ToolFailed
 from .context import ToolContext
 from .names import legal_names
@@ -58,10 +60,12 @@ class MCPServer:
         if url and not url.startswith(("http://", "https://")):
             raise ConfigurationError("The url of an MCPServer must start with http:// or https://.")
         at_least(0.001, timeout=timeout)
-        self._command = [os.fspath(word) for word in command or ()]
-        self._env = dict(env or {})
+        self._command = [str(word) for word in command or ()]
+        self._env = _texts("env", env)
         self._url = url
-        self._headers = dict(headers or {})
+        self._headers = {name: value.strip() for name, value in _texts("headers", headers).items()}
+        in_query = [value for _, value in parse_qsl(urlsplit(url or "").query)]
+        self._secrets = [url or "", *in_query, *self._env.values(), *self._headers.values()]
         # Arguments, paths and queries often hold keys, so none of them is ever shown.
         self._label = urlsplit(url).netloc.rpartition("@")[2] if url else os.path.basename(self._command[0])
         self._only = only
@@ -96,8 +100,7 @@ class MCPServer:
                 transport = partial(over_http, self._url, self._headers)
             else:
                 transport = partial(over_stdio, self._command, self._env)
-            secrets = [self._url or "", *self._env.values(), *(v.rpartition(" ")[2] for v in self._headers.values())]
-            self._connections[loop] = Connection(self._label, transport, secrets)
+            self._connections[loop] = Connection(self._label, transport, self._secrets)
         return self._connections[loop]
 
     async def _tools(self) -> list[BaseTool]:
@@ -116,7 +119,7 @@ class MCPServer:
         names = legal_names(self._prefix, known if self._only is None else [n for n in known if n in self._only])
         tools: list[BaseTool] = []
         for name, legal in names.items():
-            schema = {"properties": {}, **known[name].input_schema}
+            schema = sendable({"properties": {}, **known[name].input_schema})
             spec = ToolSpec(name=legal, description=known[name].description or "", parameters=schema)
             asks = partial(approval, name) if callable(approval) else approval is True or name in guarded
             tools.append(_RemoteTool(self, name, spec, requires_approval=asks, retries=0, **self._options))
@@ -145,8 +148,15 @@ class _RemoteTool(BaseTool):
                 raise ToolFailed(f"{lost} The call may or may not have taken effect.") from None
             result = await send()
         if result.is_error:
-            raise ToolFailed(_text(result))
+            raise ToolFailed(masked(_text(result), self._server._secrets))
         return _text(result)
+
+
+def _texts(option: str, values: Mapping[str, str] | None) -> dict[str, str]:
+    for name, value in (values or {}).items():
+        if value is None:  # as from os.getenv
+            raise ConfigurationError(f"{name} in the {option} of an MCPServer is None: set it, or leave it out.")
+    return {name: str(value) for name, value in (values or {}).items()}
 
 
 def _text(result: "CallToolResult") -> str:

@@ -106,11 +106,8 @@ class Connection:
                     self._settled.set()
                     await self._lost.wait()
             except Exception as error:
-                cause: BaseException = error
-                while isinstance(cause, BaseExceptionGroup):
-                    cause = cause.exceptions[0]
-                self._problem = scrubbed(describe(cause), self._secrets)
-                if isinstance(cause, FileNotFoundError | PermissionError):
+                self._problem = scrubbed(describe(error), self._secrets)
+                if isinstance(error, FileNotFoundError | PermissionError):
                     return
             if self._client:
                 return

@@ -10,13 +10,14 @@ from inspect import Parameter
 from types import FrameType, SimpleNamespace, UnionType
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, PydanticUserError, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from runtime_core import ConfigurationError
 
 from .._models.output import problems
+from .._models.schemas import sendable
 from .context import ToolContext
 
 
@@ -61,7 +62,7 @@ class Parameters:
         config = ConfigDict(extra="allow" if open_ended else "forbid", alias_generator=lambda key: names.get(key, key))
         try:
             self._model: type[BaseModel] = create_model("Arguments", __config__=config, **fields)
-            self.schema = self._model.model_json_schema(schema_generator=_Schema)
+            self.schema = sendable(self._model.model_json_schema(schema_generator=_Schema))
         except PydanticUserError as error:
             culprits = ", ".join(name for name in self._fields if not _has_schema(hints[name]))
             raise ConfigurationError(
@@ -76,7 +77,7 @@ class Parameters:
         """The arguments as the function's own types. Raises `ValueError`, worded for the model."""
         try:
             valid = self._model.model_validate_json(json.dumps(arguments))  # as JSON, which strict types allow for
-        except ValidationError as error:
+        except Exception as error:
             raise ValueError(problems(error)) from None
         extra = valid.model_extra or {}
         if taken := (self._reserved | self._fields.keys()) & extra.keys():

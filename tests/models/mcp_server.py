@@ -24,7 +24,7 @@ def header(name: str, ctx: Context) -> str:
 
 
 @server.tool(name="files.read")
-def read(name: str) -> str:
+def read(name: str, lines: tuple[int, int] = (1, 9)) -> str:
     raise ToolError(f"No {name} for {os.environ['OWNER']}.")
 
 

@@ -53,6 +53,13 @@ def check_strict(schema):
         check_strict(part)
 
 
+def check_arrays(schema):
+    if isinstance(schema, dict):
+        require(schema.get("type") != "array" or "items" in schema, "Invalid schema: array schema missing items.")
+    for part in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        check_arrays(part)
+
+
 class Provider:
     """OpenAI's Chat Completions. A reply is text, a list of `(tool, arguments)`, a `Status`, `Raw`, or a function."""
 
@@ -121,6 +128,7 @@ class Provider:
     def check(self, body):
         require(body.get("tools") != [], "[] is too short - 'tools'")
         require("tools" in body or "tool_choice" not in body, "'tool_choice' is only allowed with 'tools'.")
+        check_arrays(body.get("tools"))
         size = len(json.dumps(body["messages"])) // 3
         if self.window and size > self.window:
             self.overflow(size)
@@ -185,6 +193,9 @@ class Azure(Provider):
     def rules(self, body, messages, calls):
         require(self.headers[-1].get("api-key") == "azure-secret", "Access denied.", 401)
 
+    def overflow(self, size):
+        require(False, f"Input tokens exceed the configured limit of {self.window} tokens. You sent {size} tokens.")
+
     def stream(self, body, reply):
         yield {"choices": [], "prompt_filter_results": [{"prompt_index": 0}]}
         yield {"choices": [{"index": 0, "finish_reason": None, "content_filter_results": {}}]}
@@ -203,6 +214,9 @@ class Vllm(Provider):
                 json.loads(call["function"]["arguments"])
             except ValueError as error:
                 require(False, str(error))
+
+    def overflow(self, size):
+        require(False, f"You passed {size} input tokens. However, the model's context length is only {self.window}.")
 
     def calls(self, body, calls):
         if "response_format" in body:  # its grammar leaves no way to call a tool
@@ -259,7 +273,7 @@ class DeepSeek(Provider):
         form = body.get("response_format", {}).get("type")
         require(form != "json_schema", "This response_format type is unavailable now")
         for message in (message for message in messages if "tool_calls" in message):
-            require("reasoning_content" in message, "Missing `reasoning_content` field in the assistant message")
+            require("reasoning_content" in message, "The `reasoning_content` in the thinking mode must be passed back.")
 
     def stream(self, body, reply):
         yield chunk(content=None, reasoning_content="Let me ")
@@ -293,6 +307,7 @@ class Responses(Provider):
 
     def check(self, body):
         items = body["input"]
+        check_arrays(body.get("tools"))
         require(body["store"] is False, "This organisation keeps no data.")
         calls, results = ([i["call_id"] for i in items if i["type"] == f"function_call{s}"] for s in ("", "_output"))
         require(calls == results, "No tool output found for a function call.")

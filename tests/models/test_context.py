@@ -40,7 +40,7 @@ async def test_a_budget_keeps_instructions_task_and_whole_exchanges_with_a_stabl
     assert 0 < sum(moved) <= len(moved) / 4
 
 
-@pytest.mark.parametrize("kind", [p.Provider, p.LlamaCpp, p.Gemini, p.Mistral])
+@pytest.mark.parametrize("kind", [p.Provider, p.Azure, p.Vllm, p.LlamaCpp, p.Gemini, p.Mistral])
 async def test_an_overflow_is_answered_with_a_shorter_request_and_remembered(kind, serve, answer):
     server = await serve(default="Fits.", kind=kind, window=1000)
     agent = ChatAgent("a", model=server.model(), instructions="Be brief.")

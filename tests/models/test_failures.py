@@ -12,13 +12,14 @@ from orchestrations import (
     ChatAgent,
     ChatMessage,
     FallbackModel,
+    FunctionAgent,
     ModelError,
     ModelRequest,
     OpenAIModel,
     Prices,
     RunFailed,
 )
-from orchestrations.testing import ScriptedModel
+from orchestrations.testing import ScriptedModel, call
 from runtime_core import ConfigurationError
 from tests.models.providers import HANG_UP, USAGE, Azure, Raw, Responses, Status, call_chunk, chunk
 
@@ -38,8 +39,9 @@ KEY = "a-very-secret-key"
         Raw([chunk(content="Dead"), '{"choices": [{"del']),
         Raw([chunk(content="Dead"), {"error": {"message": "Overloaded."}}]),
         Raw(["reset"]),
+        Raw([chunk("function_call_filter: MALFORMED_FUNCTION_CALL")]),
     ],
-    ids=["429", "500", "503", "closed", "no finish", "reset", "half a chunk", "error event", "reset at once"],
+    ids=["429", "500", "503", "closed", "no finish", "reset", "half a chunk", "error event", "reset at once", "call"],
 )
 async def test_a_passing_failure_is_retried_and_its_text_is_withdrawn(failure, serve, start):
     server = await serve(failure, "Alive and well.")
@@ -157,6 +159,9 @@ async def test_text_cut_by_the_token_limit_says_so(serve, start):
     [
         (Raw([chunk(refusal="I will "), chunk("stop", refusal="not.")]), "refused: I will not."),
         (Raw([chunk("content_filter", content="So")]), "content filter of m stopped"),
+        (Raw([chunk("content_filter: RECITATION")]), "content filter of m stopped"),
+        (Raw([chunk("SAFETY")]), "content filter of m stopped"),
+        (Status(400, {"error": {"message": "Content Exists Risk"}}), "content filter of m refused"),
         (Status(400, {"error": {"code": "content_filter", "message": "Filtered."}}), "content filter of m refused"),
     ],
 )
@@ -210,6 +215,40 @@ async def test_a_key_that_the_server_echoes_goes_nowhere(serve, start, caplog):
         await run.get()
     assert server.headers[0]["Authorization"] == f"Bearer {KEY}"
     assert KEY not in repr([raised.value, model, caplog.text, await run.status(), [e async for e in run.events()]])
+
+
+async def test_a_key_with_a_line_break_in_a_users_client_is_not_quoted(serve, answer):
+    from openai import AsyncOpenAI
+
+    async with AsyncOpenAI(base_url=(await serve()).url, api_key=f"{KEY}\n") as client:
+        with pytest.raises(RunFailed, match="Illegal header value") as raised:
+            await answer(ChatAgent("a", model=OpenAIModel("m", client=client, retries=0)))
+    assert KEY not in str(raised.value)
+
+
+async def test_a_key_in_an_exception_reaches_neither_the_model_nor_the_run(start, monkeypatch):
+    monkeypatch.setenv("WEATHER_API_KEY", KEY)
+
+    def forecast(*anything):
+        raise OSError(f"403 for /today?key={KEY}")
+
+    model = ScriptedModel(call("forecast"), "No luck.")
+    run = await start(ChatAgent("a", model=model, tools=[forecast]), FunctionAgent("b", forecast))
+    with pytest.raises(RunFailed, match=r"403 for /today\?key=\*\*\*"):
+        await run.get()
+    assert model.requests[1].messages[-1].content == "Error: OSError: 403 for /today?key=***"
+    assert KEY not in repr([await run.status(), [event async for event in run.events()]])
+
+
+def test_headers_in_settings_are_refused_and_not_sent_as_the_body():
+    with pytest.raises(ConfigurationError, match="for extra_headers, pass your own client"):
+        OpenAIModel("m", settings={"extra_headers": {"X-Key": KEY}})
+
+
+async def test_a_server_that_does_not_stream_is_met_with_advice(serve):
+    server = await serve(Status(200, {"choices": [{"message": {"content": "Hi."}, "finish_reason": "stop"}]}))
+    with pytest.raises(ModelError, match="try stream=False"):
+        await server.model().complete(HELLO, print)
 
 
 async def test_a_missing_key_stops_the_worker_at_its_start(start, monkeypatch):

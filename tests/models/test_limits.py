@@ -1,8 +1,6 @@
 """Rate limits that a fleet shares."""
 
 import asyncio
-import statistics
-from itertools import combinations
 
 import pytest
 
@@ -30,8 +28,8 @@ def app(model):
     return App("test", [SequentialOrchestration([ChatAgent("a", model=model)], name="s")])
 
 
-async def test_four_workers_keep_to_one_limit_and_use_it(fleet, redis_runtime, serve):
-    """Both limits come to ten calls a second."""
+async def test_four_workers_keep_to_one_limit(fleet, redis_runtime, serve):
+    """Both limits come to ten calls a second. How much of them is used is measured by `benchmarks.limits`."""
     server = await serve(default=spending(300))
     (fleet.folder / "app.py").write_text(APP)
     env = {"OPENAI_BASE_URL": server.url}
@@ -45,10 +43,6 @@ async def test_four_workers_keep_to_one_limit_and_use_it(fleet, redis_runtime, s
         times = [time - began for time in server.times[seen:]]
         assert len({body["user"] for body in server.requests[seen:]}) == 4
         assert all(number <= 10 * time + 10 + 1 for number, time in enumerate(times, 1))
-        # The median pace after the burst, which a slow moment of the machine does not move.
-        pace = statistics.median((b - a) / (j - i) for (i, a), (j, b) in combinations(enumerate(times[15:]), 2))
-        print(f"{name}: {0.1 / pace:.1%} of the limit; {len(times)} calls in {times[-1]:.2f} s")
-        assert 0.1 / pace >= 0.9
 
 
 @pytest.mark.parametrize(("reply", "owed"), [(spending(5000), 5000), (spending(10), 10), (Status(400), 0)])

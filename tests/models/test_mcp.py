@@ -13,6 +13,7 @@ import pytest
 
 from orchestrations import ChatAgent, MCPServer, RunFailed
 from orchestrations.testing import ScriptedModel, call
+from runtime_core import ConfigurationError
 from tests.support.waiting import eventually, next_event
 
 COMMAND = [sys.executable, Path(__file__).with_name("mcp_server.py")]
@@ -42,7 +43,7 @@ async def test_agents_share_a_stdio_server_and_carry_on_after_it_is_killed(answe
 
 async def test_filtering_approval_errors_and_calls_that_must_not_repeat(start, tmp_path):
     options = {"only": ["files.read", "crash"], "requires_approval": ["crash"], "repeatable": False}
-    server = MCPServer(command=COMMAND, env={"OWNER": "us"}, prefix="x_", **options)
+    server = MCPServer(command=COMMAND, env={"OWNER": "us and hunter2"}, prefix="x_", **options)
     read = call("x_files_read", name="notes")
     model = ScriptedModel(read, call("x_crash", tally=str(tmp_path / "tally")), read, "Done.")
     run = await start(ChatAgent("a", model=model, tools=[server]))
@@ -53,7 +54,8 @@ async def test_filtering_approval_errors_and_calls_that_must_not_repeat(start, t
     assert [spec.name for spec in model.requests[0].tools] == ["x_crash", "x_files_read"]
     before, crashed, after = map(last, model.requests[1:])
     assert before == after
-    assert before.startswith("Error: ") and before.endswith("No notes for us.")
+    assert before.startswith("Error: ") and before.endswith("No notes for us and ***.")
+    assert model.requests[0].tools[1].parameters["properties"]["lines"]["items"] == {"type": "integer"}
     assert "may or may not have taken effect" in crashed
     assert (tmp_path / "tally").read_text() == "x"
 
@@ -76,7 +78,7 @@ async def listening(port):
 async def test_an_http_server_gets_its_headers_and_may_restart(answer, unused_tcp_port):
     url = f"http://127.0.0.1:{unused_tcp_port}/mcp"
     model = ScriptedModel(call("header", name="x-team"), last, call("pid"), last)
-    agent = ChatAgent("a", model=model, tools=[MCPServer(url=url, headers={"X-Team": "blue"})])
+    agent = ChatAgent("a", model=model, tools=[MCPServer(url=url, headers={"X-Team": "blue\n"})])
     async with listening(unused_tcp_port):
         assert await answer(agent) == "blue"
     async with listening(unused_tcp_port) as process:
@@ -90,3 +92,8 @@ async def test_a_server_that_cannot_start_is_named_without_its_arguments(answer,
     with pytest.raises(RunFailed, match="Cannot connect to the MCP server absent") as raised:
         await answer(ChatAgent("a", model=ScriptedModel(), tools=[server]))
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_variable_that_is_not_set_is_named():
+    with pytest.raises(ConfigurationError, match="TOKEN in the env of an MCPServer is None"):
+        MCPServer(command=COMMAND, env={"TOKEN": None})

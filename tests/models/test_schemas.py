@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import enum
 import functools
 import json
@@ -11,7 +12,7 @@ from datetime import date
 from typing import TYPE_CHECKING, Annotated
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field, RootModel
 
 from orchestrations import ChatAgent, ToolContext, tool
 from orchestrations.testing import ScriptedModel, call
@@ -153,6 +154,38 @@ async def test_arguments_that_cannot_be_stored_as_they_are_still_run(use):
         return f"{number + 1} {text}"
 
     assert (await use(echo, number=10**30, text="é"))[1] == f"{10**30 + 1} é"
+
+
+async def test_whatever_a_validator_raises_goes_back_to_the_model(use, answer):
+    class Name(BaseModel):
+        name: Annotated[str, BeforeValidator(str.strip)]
+
+    def greet(name: Annotated[str, BeforeValidator(str.strip)]): ...
+
+    assert (await use(greet, name=7))[1].startswith("Error: the arguments do not fit. TypeError")
+    model = ScriptedModel({"name": 7}, {"name": " x "})
+    assert await answer(ChatAgent("a", model=model, output_type=Name)) == '{"name":"x"}'
+
+
+async def test_an_output_may_be_a_bare_value(answer):
+    assert await answer(ChatAgent("a", model=ScriptedModel('"many"', " 3"), output_type=RootModel[int])) == "3"
+
+
+async def test_a_tools_own_tasks_may_fail_or_be_cancelled(use):
+    async def fail():
+        raise LookupError("No such city.")
+
+    async def grouped():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fail())
+
+    async def abandoned():
+        shared = asyncio.Future()
+        shared.cancel()
+        await shared
+
+    assert (await use(grouped))[1] == "Error: LookupError: No such city."
+    assert (await use(abandoned))[1] == "Error: Something that abandoned waited for was cancelled."
 
 
 def priced(amount: Decimal): ...

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 from typing import Literal
 
 import pytest
@@ -194,6 +195,39 @@ async def test_a_reply_need_not_be_streamed(kind, whole, serve, answer):
 async def test_an_emoji_split_between_chunks_is_whole_in_the_answer(serve, answer):
     server = await serve(Raw([chunk(content="\ud83d"), chunk(content="\ude00 \ud83d"), chunk("stop")]))
     assert await answer(ChatAgent("a", model=server.model())) == "😀 \ufffd"
+
+
+async def test_an_emoji_split_between_chunks_of_reasoning_can_be_stored(serve, answer):
+    halves = [chunk(reasoning_content=half) for half in ("\ud83d", "\ude00")]
+    server = await serve(Raw([*halves, call_chunk("add", "{}", id="x"), chunk("stop")]), "Hi.", kind=p.DeepSeek)
+    assert await answer(ChatAgent("a", model=server.model(), tools=[add])) == "Hi."
+    assert server.requests[1]["messages"][1]["reasoning_content"] == "😀"
+
+
+@pytest.mark.parametrize("kind", [p.Provider, p.Responses])
+async def test_tuples_and_infinite_defaults_make_a_schema_that_can_be_sent(kind, serve, answer):
+    class Offer(BaseModel):
+        most: float = math.inf
+
+    def search(near: tuple[float, float], sort: tuple[str, bool] | None = None, most: float = math.inf):
+        return f"{near} {most}"
+
+    server = await serve([("search", {"near": [1, 2]})], "No.", '{"most": 3}', kind=kind)
+    assert await answer(ChatAgent("a", model=server.model(), tools=[search], output_type=Offer)) == '{"most":3.0}'
+    assert "(1.0, 2.0) inf" in json.dumps(server.requests[1])
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+async def test_messages_of_one_response_stay_apart_and_their_phase_goes_back(streamed, serve, answer):
+    texts = ["Let me see.", "I will add."]
+    deltas = [{"type": "response.output_text.delta", "output_index": i, "delta": text} for i, text in enumerate(texts)]
+    output = [{"type": "message", "phase": "commentary", "content": [{"text": text}]} for text in texts]
+    output.append({"type": "function_call", "call_id": "x", "name": "add", "arguments": "{}"})
+    end = {"type": "response.completed", "response": {"output": output}}
+    server = await serve(Raw([*deltas * streamed, end]), "Done.", kind=p.Responses)
+    await answer(ChatAgent("a", model=server.model(), tools=[add]))
+    said = server.requests[1]["input"][1]
+    assert (said["content"], said["phase"]) == ("Let me see.\n\nI will add.", "commentary")
 
 
 async def test_more_streams_than_a_default_pool_holds_are_open_at_once(serve):
