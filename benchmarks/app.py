@@ -58,7 +58,6 @@ teams = [
     *(
         o.GroupChatOrchestration(chatters, name=f"chat{turns}", manager=o.RoundRobinGroupChatManager(max_rounds=turns))
         for turns in (30, 300)
-        if hasattr(o, "GroupChatOrchestration")
     ),
 ]
 if url := os.environ.get("BENCH_MODEL_URL"):

@@ -26,6 +26,7 @@ class Rig:
         self.client = Client(self.runtime, "bench")
         self.processes = {"client": psutil.Process(), "redis": psutil.Process(server.pid)}
         self._children = []
+        self._logs = []
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("OTEL_", "RETINUE_"))}
         self._env = inherited | {"RETINUE_REDIS_URL": server.url, **env}
 
@@ -40,6 +41,11 @@ class Rig:
                 raise RuntimeError(f"The {role} did not start:\n{said.decode()}")
             said += line
         self.processes[name or role] = psutil.Process(child.pid)
+        self._logs.append(asyncio.create_task(self._pass_on(child.stderr)))
+
+    async def _pass_on(self, log):
+        while text := await log.read(2**16):
+            sys.stderr.buffer.write(text)
 
     async def run(self, team):
         run = await self.client.submit(team, TEXT)
@@ -68,7 +74,8 @@ class Rig:
         await self.redis.aclose()
         for child in self._children:
             child.kill()
-            await child.communicate()
+            await child.wait()
+        await asyncio.gather(*self._logs)
 
 
 @asynccontextmanager
@@ -76,5 +83,6 @@ async def rig(*roles, **env):
     async with AsyncExitStack() as stack:
         made = Rig(await stack.enter_async_context(LocalRedis()), env)
         stack.push_async_callback(made.close)
-        await asyncio.gather(*map(made.start, roles))
+        for role in roles:
+            await made.start(role)
         yield made
