@@ -1,7 +1,15 @@
 -- Claiming. The read and the grant are one step, so no process holds an entry without its lease.
 
--- Few enough that a process works on one lot while Redis and the others work on the last.
-local CLAIMS_AT_ONCE = 24
+local SMALLEST_LOT, LARGEST_LOT = 4, 32
+
+-- A share of what is queued. Taken whole, all work would travel as one lot, with one process busy at a time.
+local function lot_size(types)
+  local queued = 0
+  for _, type in ipairs(types) do
+    queued = queued + (tonumber(redis.pcall('XLEN', READY .. type)) or 0)
+  end
+  return math.min(math.max(math.floor(queued / 3), SMALLEST_LOT), LARGEST_LOT)
+end
 
 local function read_ready(type, count)
   local read = redis.pcall('XREADGROUP', 'GROUP', GROUP, process, 'COUNT', count, 'STREAMS', READY .. type, '>')
@@ -55,8 +63,9 @@ function operations.claim(slots, hot, others, nonce)
       hot[#hot + 1] = type
     end
   end
+  local lot = math.min(slots, lot_size(hot))
   for _, type in ipairs(hot) do
-    local wanted = size < LARGEST_ANSWER and math.min(slots, CLAIMS_AT_ONCE) - #claims or 0
+    local wanted = size < LARGEST_ANSWER and lot - #claims or 0
     local entries = wanted > 0 and read_ready(type, wanted) or {}
     for _, entry in ipairs(entries) do
       local granted, claim = true, nil
