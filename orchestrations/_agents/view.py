@@ -11,12 +11,14 @@ ToolHistory: TypeAlias = Literal["own", "all", "none"]
 
 
 class Line:
-    """A message, and how it sounds to others. Lines are cached, so that form is made once."""
+    """A message, and how it sounds to others. Lines are cached, so what every view asks of one is worked out once."""
 
-    __slots__ = ("_heard", "message")
+    __slots__ = ("_heard", "author", "message", "plain")
 
     def __init__(self, message: ChatMessage) -> None:
         self.message = message
+        self.plain = message.role != "tool" and not (message.tool_calls or message.provider_data)
+        self.author = "" if message.role == "user" else message.name  # no agent has the empty name
         self._heard: ChatMessage | None = None
 
     def heard(self) -> ChatMessage:
@@ -48,21 +50,18 @@ class View:
 
     def for_model(self) -> list[ChatMessage]:
         """Only the agent's own turns have the assistant role, and those of a given history that name nobody."""
-        return [
-            message if (message := line.message).name in (self.agent, None) and message.role != "user" else line.heard()
-            for line in self._visible()
-        ]
+        own = self.agent, None
+        return [line.message if line.author in own else line._heard or line.heard() for line in self._visible()]
 
     def _visible(self) -> list[Line]:
         visible: list[Line] = []
         shown: set[tuple[str | None, str | None]] = set()
         for line in self.lines:
-            message = line.message
-            if message.role == "tool":
+            if line.plain:
+                visible.append(line)
+            elif (message := line.message).role == "tool":
                 if (message.name, message.tool_call_id) in shown:
                     visible.append(line)
-            elif not (message.tool_calls or message.provider_data):
-                visible.append(line)
             else:
                 own = message.name in (self.agent, None)
                 sees = self.tool_history == "all" or (own and self.tool_history == "own")
