@@ -11,7 +11,7 @@ from runtime_core import ConfigurationError
 
 from .._errors import InvalidOutput, ModelError
 from .._messages import ChatMessage
-from .._models.output import format_instructions, parse_output
+from .._models.output import checked_output, format_instructions
 from .._models.protocol import Model, ModelRequest, ModelResponse, at_least, check_model, prepare
 from .._tools.base import BaseTool
 from .._tools.mcp import MCPServer
@@ -178,11 +178,11 @@ def _as_tool(given: Callable[..., Any] | MemberTool) -> BaseTool | MemberTool:
 
 def _checked(turn: AgentTurn, reply: ChatMessage, output_type: type[BaseModel]) -> ChatMessage:
     try:
-        output = parse_output(reply.content, output_type)
+        output, text = checked_output(reply.content, output_type)
     except ValueError:
         if reply.metadata.get("truncated"):
             raise ValueError("it was cut off at the token limit, so it must be shorter") from None
         raise
     if turn.check_output:
         turn.check_output(output)
-    return reply.model_copy(update={"content": output.model_dump_json(by_alias=True, round_trip=True)})
+    return reply.model_copy(update={"content": text})

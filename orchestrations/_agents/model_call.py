@@ -129,6 +129,8 @@ class _Call:
         self.spent = self.spent + response.usage if self.spent else response.usage
         if response.finish_reason == "length" and response.message.tool_calls:
             raise ModelError("The reply reached its token limit in a tool call: raise that limit.", retryable=True)
+        if response.finish_reason == "length" and not response.message.content:
+            raise ModelError("The reply reached its token limit before any text, as in reasoning: raise that limit.")
         return response
 
     async def _attempt(self, model: Model, request: ModelRequest) -> ModelResponse:

@@ -1,6 +1,7 @@
 """Structured output: the schema that a server is given, and reading the answer."""
 
 import json
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
@@ -78,12 +79,27 @@ def _strict(schema: dict[str, Any]) -> dict[str, Any]:
 
 def parse_output(text: str, output_type: type[M]) -> M:
     """The last JSON value in `text` that fits, whatever surrounds it. Raises `ValueError`, worded for the model."""
+    return _found(text, output_type)[0]
+
+
+def checked_output(text: str, output_type: type[M]) -> tuple[M, str]:
+    """As `parse_output`, with JSON that reads back as the same. Aliases, secrets and excluded fields spoil a dump."""
+    output, source = _found(text, output_type)
+    dumped = output.model_dump_json(by_alias=True, round_trip=True)
+    with suppress(Exception):
+        if output_type.model_validate_json(dumped) == output:
+            return output, dumped
+    return output, source
+
+
+def _found(text: str, output_type: type[M]) -> tuple[M, str]:
     if "{" not in text and (read := getattr(output_type, "_from_text", None)):  # a selector takes a bare name
-        return cast(M, read(text))
+        return cast(M, read(text)), text
     problem = None
     for value in reversed(_root_values(text) if output_type.__pydantic_root_model__ else _json_values(text, "{")):
         try:
-            return output_type.model_validate_json(json.dumps(value))
+            source = json.dumps(value, ensure_ascii=False)
+            return output_type.model_validate_json(source), source
         except Exception as error:
             problem = problem or problems(error)
     raise ValueError(problem or "it holds no complete JSON object")

@@ -149,6 +149,12 @@ async def test_a_call_cut_by_the_token_limit_never_runs_but_is_paid_for(serve, s
     assert (await run.status()).usage.input_tokens == 300
 
 
+async def test_a_token_limit_that_reasoning_uses_up_gives_no_empty_answer(serve, answer):
+    server = await serve(Raw([chunk("length", reasoning_content="Hm")]))
+    with pytest.raises(RunFailed, match="token limit before any text"):
+        await answer(ChatAgent("a", model=server.model()))
+
+
 async def test_text_cut_by_the_token_limit_says_so(serve, start):
     server = await serve(Raw([chunk("length", content="Once upon")]))
     assert (await (await start(ChatAgent("a", model=server.model()))).get()).metadata == {"truncated": True}

@@ -12,7 +12,7 @@ from datetime import date
 from typing import TYPE_CHECKING, Annotated
 
 import pytest
-from pydantic import BaseModel, BeforeValidator, Field, RootModel
+from pydantic import BaseModel, BeforeValidator, Field, RootModel, SecretStr
 
 from orchestrations import ChatAgent, ToolContext, tool
 from orchestrations.testing import ScriptedModel, call
@@ -165,6 +165,16 @@ async def test_whatever_a_validator_raises_goes_back_to_the_model(use, answer):
     assert (await use(greet, name=7))[1].startswith("Error: the arguments do not fit. TypeError")
     model = ScriptedModel({"name": 7}, {"name": " x "})
     assert await answer(ChatAgent("a", model=model, output_type=Name)) == '{"name":"x"}'
+
+
+async def test_an_output_reads_back_as_the_model_gave_it(answer):
+    class Login(BaseModel):
+        user: str = Field(serialization_alias="userName")
+        why: str = Field(exclude=True)
+        pin: SecretStr
+
+    given = {"user": "é", "why": "b", "pin": "c"}
+    assert json.loads(await answer(ChatAgent("a", model=ScriptedModel(given), output_type=Login))) == given
 
 
 async def test_an_output_may_be_a_bare_value(answer):
