@@ -21,7 +21,7 @@ OURS = {
     "streams": fleet.streams,
     "idle": fleet.idle,
 }
-MODULES = ("recovery", "parked")
+MODULES = ("recovery", "parked", "limits")
 PEERS = {
     "autogen-latency": ("autogen", "rpc-latency"),
     "autogen-calls": ("autogen", "rpc-throughput"),

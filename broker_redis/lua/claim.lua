@@ -11,6 +11,8 @@ local function lot_size(types)
   return math.min(math.max(math.floor(queued / 3), SMALLEST_LOT), LARGEST_LOT)
 end
 
+local returning = {} -- types for which this process comes back by itself
+
 local function read_ready(type, count)
   local read = redis.pcall('XREADGROUP', 'GROUP', GROUP, process, 'COUNT', count, 'STREAMS', READY .. type, '>')
   if read and read.err then
@@ -86,7 +88,7 @@ function operations.claim(slots, hot, others, nonce)
     end
     readied[type] = #entries == wanted or size >= LARGEST_ANSWER -- if so, another process is woken for the rest
     if readied[type] then
-      more[#more + 1] = type
+      more[#more + 1], returning[type] = type, true
     else
       call('ZADD', IDLE .. type, 'NX', int(micros), process)
     end
@@ -96,8 +98,8 @@ end
 
 -- Wakes the process that has waited longest. If that one fills up, its claim wakes the next.
 local function wake(type)
-  local message = cmsgpack.pack({ '', { { 'wake', type } } })
   repeat
     local idle = call('ZPOPMIN', IDLE .. type)[1]
-  until not idle or call('SPUBLISH', SIGNALS .. idle, message) > 0
+    local needless = idle == process and returning[type]
+  until not idle or not needless and call('SPUBLISH', SIGNALS .. idle, cmsgpack.pack({ '', { { 'wake', type } } })) > 0
 end
