@@ -9,6 +9,8 @@ import aiohttp
 import psutil
 import pytest
 
+from broker_redis import LocalRedis, RedisRuntime
+from orchestrations import Client
 from tests.support.model_server import ModelServer
 from tests.support.waiting import eventually
 
@@ -66,7 +68,7 @@ async def test_the_demo_takes_the_users_model_and_task(project):
     assert all("What is it?" in json.dumps(body) for body in server.requests)
 
 
-async def test_dev_heals_drains_keeps_its_data_and_leaves_nothing_behind(project):
+async def test_dev_heals_drains_keeps_its_data_and_leaves_nothing_behind(project, namespace):
     dev = await project.start("dev", "app.py", "--workers", 1, "--port", 0, ready="Everything is ready")
     async with aiohttp.ClientSession() as http, http.get(re.search(r"http://\S+", dev.output)[0]) as page:
         assert page.status == 200
@@ -81,6 +83,10 @@ async def test_dev_heals_drains_keeps_its_data_and_leaves_nothing_behind(project
     dev = await project.start("dev", "app.py", "--workers", 1, "--port", 0, ready="Everything is ready")
     assert "Hello from my worker.py." in (await project.command("watch", "r")).out
     assert "greeting" not in dev.output
+    url = LocalRedis(project.folder / ".retinue").url
+    assert f"RedisRuntime({url!r}, namespace={namespace!r})" in dev.output
+    async with RedisRuntime(url, namespace=namespace) as runtime:
+        assert (await (await Client(runtime, "shop").run("r")).status()).state == "completed"
     family = psutil.Process(dev.pid).children(recursive=True)
     assert len(family) >= 4
     await dev.kill()

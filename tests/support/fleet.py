@@ -65,6 +65,8 @@ class Fleet:
     def __init__(self, url, namespace, folder):
         self.folder = folder
         self.env = {**os.environ, "RETINUE_REDIS_URL": url, "RETINUE_NAMESPACE": namespace}
+        # uv installs no bytecode, so with this variable each process would compile every library anew.
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)
         self.processes = []
         # A shell's background job ignores SIGINT, and its children would inherit that. A handler is not inherited.
         if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:

@@ -13,7 +13,9 @@ async def test_a_token_guards_all_data(gateway):
     http = await gateway(solo(), token="secret")
     paths = (await http.get("/openapi.json")).json()["paths"]
     routes = [(method, re.sub(r"{\w+}", "x", path)) for path in paths for method in paths[path]]
-    for method, path in [*routes, ("get", "/dashboard/fleet"), ("get", "/dashboard/dead-letters")]:
+    for method, path in routes + [
+        ("get", path) for path in ("/metrics", "/dashboard/fleet", "/dashboard/dead-letters")
+    ]:
         assert problem(await http.request(method, path)) == (401, "unauthorized"), path
     for wrong in (b"Bearer", b"Bearer secre", b"Bearer secret2", b"Basic secret", b"secret", "Bearer é".encode()):
         response = await http.get("/v1/runs", headers={b"Authorization": wrong})

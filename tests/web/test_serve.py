@@ -5,9 +5,11 @@ import httpx2
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from prometheus_client.parser import text_string_to_metric_families
 
 from broker_redis import LocalRedis, RedisRuntime
 from orchestrations import App
+from tests.support.waiting import eventually
 from tests.web.teams import desk, problem, sent_events
 
 
@@ -35,7 +37,36 @@ async def test_without_redis_the_gateway_is_alive_but_not_ready(serve, tmp_path)
     assert (await http.get("/healthz", headers={"Host": "pod"})).status_code == 200
     for path in ("/readyz", "/v1/runs"):
         assert problem(await http.get(path)) == (503, "unavailable")
+    assert "retinue_http_requests_open 1" in (await http.get("/metrics")).text
     await runtime.close(timeout=0)
+
+
+async def test_metrics_count_requests_by_route_and_show_the_backlog_without_a_worker(serve, redis_runtime):
+    runtime = await redis_runtime()
+    await App("shop", [desk([])]).host_managers(runtime)
+    http = await serve(runtime, "secret")
+    await http.get("/v1/runs")
+    http.headers["Authorization"] = "Bearer secret"
+    await http.post("/v1/runs", json={"orchestration": "support", "task": "Refund.", "run_id": "r"})
+    for path in ("/v1/runs/a", "/v1/runs/b", "/absent"):
+        await http.get(path)
+
+    async def samples(name):
+        families = text_string_to_metric_families((await http.get("/metrics")).text)
+        every = (sample for family in families for sample in family.samples if sample.name == name)
+        return {tuple(sample.labels.values()): sample.value for sample in every}
+
+    assert await samples("retinue_http_request_seconds_count") == {
+        ("other", "401"): 1,
+        ("/v1/runs", "202"): 1,
+        ("/v1/runs/{run_id}", "404"): 2,
+        ("other", "404"): 1,
+    }
+
+    async def an_agent_has_mail():
+        return any(type.startswith("shop.") for (_, type), count in (await samples("retinue_backlog")).items() if count)
+
+    await eventually(an_agent_has_mail)
 
 
 async def test_a_run_continues_its_callers_trace(fleet, redis_runtime):

@@ -108,7 +108,7 @@ def export(
 @commands.command()
 def delete(
     conversation: Conversation,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Needed without a terminal.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask. Needed without a terminal.")] = False,
     json: Json = False,
     redis: Redis = None,
     namespace: Namespace = None,
@@ -124,7 +124,10 @@ def delete(
             if not can_prompt():
                 Screen(stderr=True).say("Error: Deleting cannot be undone: add --yes.")
                 return Exit.USAGE
-            if not await confirm(screen, f"Delete the conversation {conversation!r} for good?"):
+            count = len((await client.export_conversation(conversation))["runs"])
+            what = f"the conversation {conversation!r} and its {'run' if count == 1 else f'{count} runs'}"
+            if not await confirm(screen, f"Delete {what} for good?"):
+                screen.say("Nothing was deleted.")
                 return Exit.ERROR
         await client.delete_conversation(conversation)
         print_json({"conversation_id": conversation, "deleted": True}) if json else screen.say("Deleted.")

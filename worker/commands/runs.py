@@ -22,7 +22,7 @@ def _positive(value: float | None) -> float | None:
 
 
 NewId = Annotated[str | None, typer.Option("--run-id", metavar="ID", help="The same id gives the same run again.")]
-Detach = Annotated[bool, typer.Option("--detach", "-d", help="Print the run's id, and do not wait.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Print the run's id, and do not wait.")]
 Timeout = Annotated[
     float | None, typer.Option(metavar="SECONDS", callback=_positive, help="Stop waiting. The run goes on.")
 ]

@@ -4,10 +4,11 @@ Only recorded text is printed for good. Text that is still streaming lives in a 
 terminal, so that a dead attempt's words vanish there, and never reach a file or a pipe at all.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import cycle
+from typing import Any
 
 from rich.console import Group
 from rich.live import Live
@@ -45,6 +46,7 @@ class Display:
         self._heading: _Turn | None = None
         self._live: Live | None = None
         self._last_said = ""
+        self._ledgers: dict[str | None, str] = {}
 
     def start(self) -> None:
         if self.screen.is_interactive:
@@ -82,6 +84,8 @@ class Display:
                 self._turns.pop(key, None)
                 if event.message and not event.agent:
                     turn.agent = event.message.role
+                elif event.turn is None and event.text == self._ledgers.get(event.team):
+                    return  # a manager tells its team the ledger that is on the screen already
                 self._say(turn, event.text)
             case "tool_call":
                 self._say(turn, turn.draft)
@@ -106,10 +110,10 @@ class Display:
             case "selection":
                 self.note(f"Next: {data.get('speaker')}. {event.text}", "dim")
             case "task_ledger":
-                self._head(turn)
-                self.screen.block(event.text, "dim")
+                self._ledgers[event.team] = event.text
+                self._say(turn, event.text)
             case "progress_ledger":
-                self.note(f"Round {data.get('round')}. {event.text}", "dim")
+                self.note(f"Round {data.get('round')}. {_verdict(data)}", "dim")
             case "warning":
                 self.note(f"Warning: {event.text}")
             case "run_started" | "run_ended":
@@ -119,7 +123,7 @@ class Display:
 
     def request(self, request: Request) -> None:
         self.note(f"{request.agent or request.team} asks for {_WANTS[request.kind]}", "bold yellow")
-        if request.prompt and (request.kind, request.prompt) != ("input", self._last_said):
+        if request.prompt and not (request.kind in ("input", "plan") and request.prompt == self._last_said):
             self.screen.block(request.prompt)
         if request.tool:
             self.screen.block(f"{request.tool} {compact(request.arguments or {})}", "bold")
@@ -166,6 +170,20 @@ class Display:
                 lines += [Text(), self._title(turn)]
             lines += self.screen.fold(turn.draft[-_LONGEST_DRAFT:] + "▌")[-room:]
         return Group(*lines)
+
+
+def _verdict(ledger: Mapping[str, Any]) -> str:
+    """What a progress ledger decided, and why. Its instruction follows as a message."""
+    satisfied, looping, moving = (
+        ledger[name] for name in ("is_request_satisfied", "is_in_loop", "is_progress_being_made")
+    )
+    if satisfied["answer"]:
+        return f"The task is done. {satisfied['reason']}"
+    if looping["answer"]:
+        return f"The team is in a loop. {looping['reason']}"
+    if not moving["answer"]:
+        return f"The team makes no progress. {moving['reason']}"
+    return f"Next: {ledger['next_speaker']['answer']}. {ledger['next_speaker']['reason']}"
 
 
 _WANTS = {"approval": "approval", "input": "a reply", "review": "a review", "plan": "a review of its plan"}

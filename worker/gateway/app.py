@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import nullcontext
+from importlib.util import find_spec
 from pathlib import Path
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
@@ -46,6 +47,10 @@ async def _readiness(gateway: Here) -> dict[str, str]:
     return {"status": "ok"}
 
 
+async def _no_metrics() -> None:
+    raise Refusal(404, "not_found", "Metrics need the `telemetry` extra: pip install 'retinue[telemetry]'.")
+
+
 async def _nobody_listens(request: Request, error: Exception) -> Response:
     return Response(status_code=499)
 
@@ -73,5 +78,11 @@ def create_app(
         app.include_router(router, dependencies=[documented], responses={"default": {"model": ErrorBody}})
     app.include_router(fleet.router)
     app.include_router(_own)
+    if find_spec("prometheus_client"):
+        from .metrics import measure
+
+        measure(app, runtime)
+    else:
+        app.add_api_route("/metrics", _no_metrics, include_in_schema=False)
     app.mount("/assets", StaticFiles(directory=_DASHBOARD))
     return app

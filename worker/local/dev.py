@@ -113,6 +113,9 @@ async def _welcome(screen: Screen, hosts: dict[str, Child], settings: Settings, 
         screen.say((f"RETINUE_REDIS_URL is set, so other commands go there. Unset it, or give --redis {url}", "yellow"))
     if teams:
         screen.say("In this folder, try:", (command("submit", teams[0], "Your task."), "bold"))
+    if private:
+        namespace = f", namespace={settings.namespace!r}" if "namespace" in settings.model_fields_set else ""
+        screen.say("From a script, use:", (f"RedisRuntime({url!r}{namespace})", "bold"))
     screen.say(("Everything is ready. Ctrl-C stops it.", "green"))
 
 

@@ -15,8 +15,20 @@ from orchestrations._telemetry.subject import ending_of, model_name
 from runtime_core import Runtime
 from runtime_core._broker import Backlog, Claim
 
-_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
+EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
+SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
 _BACKLOG = "retinue_backlog"
+
+
+class BacklogGauge:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._gauge = Gauge(_BACKLOG, "Actors with mail, in the namespace.", ["type", "state"], registry=registry)
+
+    def show(self, backlogs: Sequence[Backlog]) -> None:
+        self._gauge.clear()
+        for backlog in backlogs:
+            for state in ("ready", "retrying", "blocked"):
+                self._gauge.labels(backlog.type, state).set(getattr(backlog, state))
 
 
 class Metrics:
@@ -28,7 +40,7 @@ class Metrics:
         ProcessCollector(registry=registry)
 
         def seconds(name: str, text: str, *labels: str) -> Histogram:
-            return Histogram(f"retinue_{name}_seconds", text, [*labels, "outcome"], registry=registry, buckets=_SECONDS)
+            return Histogram(f"retinue_{name}_seconds", text, [*labels, "outcome"], registry=registry, buckets=SECONDS)
 
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(f"retinue_{name}", text, labels, registry=registry)
@@ -40,7 +52,7 @@ class Metrics:
         self._retries = counter("retries", "Turns for a message whose handler had raised.", "type")
         self._reclaims = counter("reclaims", "Turns for a message that a process had died holding.", "type")
         self._dead_letters = counter("dead_letters", "Messages that this process gave up on.", "type")
-        self._backlog = Gauge(_BACKLOG, "Actors with mail, in the namespace.", ["type", "state"], registry=registry)
+        self._backlog = BacklogGauge(registry)
         Gauge("retinue_slots", "Turns that it may take at once.", registry=registry).set(runtime._engine.slots)
         Gauge("retinue_slots_busy", "Slots in use.", registry=registry).set_function(runtime._engine.busy)
 
@@ -75,10 +87,7 @@ class Metrics:
         for type in self._runtime._instances.factories:  # `increase()` misses the first event of a new series
             for counter in (self._retries, self._reclaims, self._dead_letters):
                 counter.labels(type)
-        self._backlog.clear()
-        for backlog in backlogs:
-            for state in ("ready", "retrying", "blocked"):
-                self._backlog.labels(backlog.type, state).set(getattr(backlog, state))
+        self._backlog.show(backlogs)
         return generate_latest(self._registry)
 
 

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 _REDIS_PATIENCE = 2.0
 _CHILD_PATIENCE = aiohttp.ClientTimeout(total=_REDIS_PATIENCE + 2)
-_EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class Monitored(Protocol):
@@ -100,7 +99,9 @@ async def serving(address: Address, monitored: Monitored) -> AsyncIterator[Addre
     async def metrics(request: web.Request) -> web.Response:
         if not _has_prometheus():
             return web.Response(text="Metrics need Retinue's `telemetry` extra: install it.\n", status=501)
-        return web.Response(body=await monitored.page(), headers={"Content-Type": _EXPOSITION})
+        from .metrics import EXPOSITION
+
+        return web.Response(body=await monitored.page(), headers={"Content-Type": EXPOSITION})
 
     app = web.Application()
     handlers: list[Callable[[web.Request], Awaitable[web.Response]]] = [healthz, readyz, metrics]
