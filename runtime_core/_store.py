@@ -1,5 +1,6 @@
 """What any process can read and write beside the mailboxes: logs, documents, throttles, the fleet."""
 
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -16,6 +17,7 @@ T = TypeVar("T")
 
 _BATCH = 256
 _MAX_PAGE = 1000
+_CURSOR = re.compile(r"[0-9]{16}.+", re.DOTALL)  # a document's time in microseconds, and its id
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +95,8 @@ class Store:
     ) -> tuple[list[StoredDocument], str | None]:
         if not 1 <= limit <= _MAX_PAGE:
             raise ConfigurationError(f"A page holds 1 to {_MAX_PAGE} items, not {limit}.")
+        if after not in (None, "") and not (isinstance(after, str) and _CURSOR.fullmatch(after)):
+            raise ConfigurationError(f"{after!r} is not the cursor of a page: pass the `next` of the page before.")
         broker = await self._connect()
         found: list[StoredDocument] = []
         while True:

@@ -9,8 +9,8 @@ from .._budget import Budget
 from .._errors import RunConflict
 from .._messages import ChatMessage
 from . import names
-from .submission import create, new_info, read_task
-from .wire import RunInfo, Start
+from .submission import create, new_info, new_start, read_task
+from .wire import RunInfo
 
 
 async def retry(runtime: Runtime, body: Mapping[str, Any], run_id: str | None, budget: Budget | None) -> RunInfo:
@@ -29,7 +29,7 @@ async def retry(runtime: Runtime, body: Mapping[str, Any], run_id: str | None, b
     )
     effects = runtime.effects()
     effects.require(names.CONVERSATION, old.conversation_id, {"_run": old.run_id})
-    return await create(runtime, Start(info=info, budget=budget), effects)
+    return await create(runtime, new_start(info=info, budget=budget), effects)
 
 
 async def fork(
@@ -42,16 +42,12 @@ async def fork(
 ) -> RunInfo:
     old = RunInfo.model_validate(body["info"])
     scope = names.scope_of(old.conversation_id)
-    checkpoints = await _checkpoints(runtime, old)
-    turn = max(checkpoints, default=0) if turn is None else turn
-    if turn not in checkpoints:
-        known = f"turns {min(checkpoints)} to {max(checkpoints)}" if checkpoints else "not begun"
-        raise RunConflict(f"The run {old.run_id!r} has no turn {turn}: it has {known}.")
-    checkpoint = checkpoints[turn]
     task = [] if message is None else read_task(message)
+    checkpoint = _choose(old.run_id, await _checkpoints(runtime, old), turn, bool(task))
+    turn = _turns(checkpoint)
     if turn == 0 and task:
         checkpoint = {**checkpoint["before"], "budget": checkpoint.get("budget")}
-    elif not task and checkpoint.get("ending", {}).get("state") == "completed":
+    elif not task and _is_complete(checkpoint):
         raise RunConflict(f"The run {old.run_id!r} was complete after turn {turn}: fork earlier, or give a message.")
     info = new_info(
         run_id=run_id,
@@ -68,17 +64,38 @@ async def fork(
     effects.open_scope(new_scope)
     for _, entry in await runtime.store.read_log(scope, names.TRANSCRIPT, limit=checkpoint.get("length", 0)):
         effects.append(new_scope, names.TRANSCRIPT, entry)
-    start = Start(info=info, task=task, budget=budget, metadata=body.get("metadata", {}), checkpoint=checkpoint)
+    start = new_start(info=info, task=task, budget=budget, metadata=body.get("metadata", {}), checkpoint=checkpoint)
     return await create(runtime, start, effects)
 
 
-async def _checkpoints(runtime: Runtime, info: RunInfo) -> dict[int, dict[str, Any]]:
-    """The first checkpoint at each count of turns, in this run and those that it retries."""
-    found: dict[int, dict[str, Any]] = {}
+def _turns(checkpoint: Mapping[str, Any]) -> int:
+    return int(checkpoint.get("turns", 0))
+
+
+def _is_complete(checkpoint: Mapping[str, Any]) -> bool:
+    return bool(checkpoint.get("ending", {}).get("state") == "completed")
+
+
+def _choose(run_id: str, checkpoints: list[dict[str, Any]], turn: int | None, has_message: bool) -> dict[str, Any]:
+    """The first checkpoint at `turn`, or at the nearest kept turn before it; without a turn, the latest of all."""
+    if not checkpoints:
+        raise RunConflict(f"The run {run_id!r} has not begun, so it cannot be forked yet.")
+    first, last = _turns(checkpoints[0]), _turns(checkpoints[-1])
+    if turn is None:
+        if last == 0 and has_message:
+            return checkpoints[0]
+        return next((each for each in checkpoints[::-1] if each.get("frames") or _is_complete(each)), checkpoints[0])
+    if not isinstance(turn, int) or not first <= turn <= last:
+        raise RunConflict(f"The run {run_id!r} has no turn {turn!r}: it has turns {first} to {last}.")
+    return max((each for each in checkpoints if _turns(each) <= turn), key=_turns)
+
+
+async def _checkpoints(runtime: Runtime, info: RunInfo) -> list[dict[str, Any]]:
+    """Those of this run and of the runs that it retries, the oldest first."""
+    found: list[dict[str, Any]] = []
     scope, run_id = names.scope_of(info.conversation_id), info.run_id
     while run_id:
-        for _, checkpoint in reversed(await runtime.store.read_log(scope, names.checkpoints(run_id))):
-            found[checkpoint.get("turns", 0)] = checkpoint
+        found[:0] = [checkpoint for _, checkpoint in await runtime.store.read_log(scope, names.checkpoints(run_id))]
         run = await runtime.store.document(names.RUN, run_id)
         run_id = run.body["info"].get("retry_of", "") if run else ""
     return found

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, get_args
 
-from pydantic import JsonValue, ValidationError
+from pydantic import JsonValue
 from pydantic_core import PydanticSerializationError
 
 from runtime_core import ConfigurationError, Page, Runtime, SerializationError
@@ -12,15 +12,14 @@ from runtime_core import ConfigurationError, Page, Runtime, SerializationError
 from .._budget import Budget
 from .._errors import NotFound, RunConflict
 from .._messages import ChatMessage
-from .._models.output import problems
 from .._requests import Request
 from . import names
 from .observers import Observers
 from .records import AppInfo, RunStatus, State
 from .result import OrchestrationResult
-from .status import statuses
-from .submission import create, is_id, new_info, read_task
-from .wire import RunInfo, Start
+from .status import all_bodies, statuses
+from .submission import create, is_id, new_info, new_start, read_task
+from .wire import RunInfo
 
 
 class Client:
@@ -54,21 +53,17 @@ class Client:
         """
         app, name = await self._resolve(orchestration)
         messages = read_task(task)
+        if not isinstance(history, Sequence) or not all(isinstance(each, ChatMessage) for each in history):
+            raise ConfigurationError("history is a list of ChatMessage, such as [ChatMessage(content='Hello.')].")
         try:
-            asked = json.dumps([app, name, conversation_id, [m.model_dump_json() for m in (*history, *messages)]])
-            info = new_info(
-                run_id=run_id,
-                conversation_id=conversation_id,
-                task=messages,
-                digest=names.digest(asked),
-                app=app,
-                orchestration=name,
-            )
-            start = Start(info=info, history=list(history), task=messages, budget=budget, metadata=dict(metadata or {}))
-        except ValidationError as error:
-            raise ConfigurationError(f"The run cannot be submitted. {problems(error)}.") from None
+            said = [message.model_dump_json() for message in (*history, *messages)]
         except PydanticSerializationError as error:
             raise SerializationError(f"The task cannot be stored: {error}.") from None
+        digest = names.digest(json.dumps([app, name, conversation_id, said], default=repr))
+        info = new_info(
+            run_id=run_id, conversation_id=conversation_id, task=messages, digest=digest, app=app, orchestration=name
+        )
+        start = new_start(info=info, history=list(history), task=messages, budget=budget, metadata=metadata or {})
         effects = self._runtime.effects()
         if conversation_id is None:
             effects.require(names.CONVERSATION, info.conversation_id, holds=False)
@@ -117,8 +112,10 @@ class Client:
 
     async def apps(self) -> list[AppInfo]:
         """What workers and coordinators have registered."""
-        page = await self._runtime.store.documents(names.APP, limit=1000)
-        return [AppInfo.model_validate(document.body) for document in page.items if self._app in (None, document.id)]
+        if self._app is None:
+            return [AppInfo.model_validate(body) for body in await all_bodies(self._runtime, names.APP)]
+        document = await self._runtime.store.document(names.APP, self._app) if is_id(self._app) else None
+        return [AppInfo.model_validate(document.body)] if document else []
 
     async def export_conversation(self, conversation_id: str) -> dict[str, Any]:
         """Its runs and its whole transcript, as JSON data."""

@@ -91,6 +91,7 @@ class Driver:
                 deadline = pattern._options.get("deadline")
                 question = Question(kind=action.kind, prompt=action.prompt, agent=action.agent, deadline=deadline)
                 self._draft.ask(question, id, turn)
+                self._draft.checkpoint = True
             case Finish():
                 await self._finish(id, action)
             case _:
@@ -125,6 +126,7 @@ class Driver:
         if id == ROOT:
             details = to_jsonable_python(dict(finish.details))
             self._draft.outcome = {"result": records.store_result(result), "details": details}
+            self._draft.checkpoint = True
             return self._draft.end(Ending(state="completed", stop_reason=finish.stop_reason))
         del self._state.frames[id]
         await self._spoke(self._state.tasks[id], [team_reply(frame.team, result)])
@@ -152,7 +154,7 @@ class Driver:
                 )
         elif not reported.interrupted:
             state.turns += 1
-            self._draft.checkpoint = True
+            self._draft.checkpoint = state.keeps_checkpoint()
             await self._spoke(task, report.messages)
 
     async def _spoke(self, task: Task, messages: list[ChatMessage]) -> None:

@@ -2,8 +2,11 @@
 
 import logging
 from collections.abc import Mapping
+from typing import Any
 
-from runtime_core import LimitExceeded, RetinueError, SerializationError
+import msgpack
+
+from runtime_core import LimitExceeded, RetinueError, Runtime, SerializationError
 
 from .._errors import BudgetExceeded, describe
 from .._telemetry.seam import on_failure
@@ -47,11 +50,28 @@ def fail_unstorable(draft: Draft, happened: Happened | None, cause: str, note: s
     else:
         state.held, state.steps, draft.resumed = draft.resumed, draft.resumed_steps, []
         draft.end(Ending(state="failed", stop_reason="error", error=cause))
+    shed(draft.runtime, state)
+    return draft
+
+
+def check_size(runtime: Runtime, saved: Mapping[str, Any]) -> None:
+    """The runtime checks this too, but after the handler, where no run can be failed."""
+    size, allowed = len(msgpack.packb(saved, default=str)), runtime.limits.state_size
+    if size > allowed:
+        raise LimitExceeded(
+            f"The run's state takes {size:,} bytes, and the limit is {allowed:,}: "
+            "keep replies and tool results smaller, or raise Limits.state_size."
+        )
+
+
+def shed(runtime: Runtime, state: RunState) -> None:
+    """Give up what a failed run keeps for its retry, if that cannot be stored."""
+    saved = state.model_dump(exclude_defaults=True)
     try:
-        draft.runtime.effects().put_document(names.RUN, state.info.run_id, state.model_dump(exclude_defaults=True))
+        runtime.effects().put_document(names.RUN, state.info.run_id, saved)
+        check_size(runtime, saved)
     except (LimitExceeded, SerializationError):
         state.frames, state.tasks, state.requests, state.held, state.steps = {}, {}, {}, [], {}
-    return draft
 
 
 def hold(state: RunState, happened: Happened, steps: Mapping[str, bytes]) -> None:

@@ -20,7 +20,7 @@ from .._errors import describe
 from . import names, records
 from .draft import Draft
 from .driver import Driver
-from .failure import fail, fail_unstorable, hold
+from .failure import check_size, fail, fail_unstorable, hold, shed
 from .opening import open_run, opening_state, position
 from .settle import settle
 from .state import Ending, RunState, current_trace
@@ -74,6 +74,8 @@ class ManagerActor(RoutedAgent):
         if ending and ending["state"] == "failed":
             state = RunState.model_validate(self._saved)
             hold(state, happened, ctx.steps)
+            if ctx.attempt > 1:
+                shed(self.runtime, state)
             self._saved = state.model_dump(exclude_defaults=True)
         elif self._saved and not ending:
             await self._drive(lambda: (self._draft(ctx, RunState.model_validate(self._saved)), happened))
@@ -116,6 +118,8 @@ class ManagerActor(RoutedAgent):
                 draft = fail(prepare()[0], draft, happened, error)
         try:
             self._saved = settle(draft)
+            if ctx.attempt > 1:  # A first try is spared the cost.
+                check_size(self.runtime, self._saved)
         except (LimitExceeded, SerializationError) as error:
             # Effects cannot be taken back, so this try leaves a note, and the next one fails the run.
             if _UNSTORABLE not in ctx.steps:

@@ -19,7 +19,7 @@ from .events import Event
 from .observers import Observers
 from .records import RunStatus
 from .state import ROOT
-from .status import statuses
+from .status import all_bodies, statuses
 from .submission import is_id
 from .transcript import Entry
 from .wire import Answered, RunInfo
@@ -91,7 +91,8 @@ class OrchestrationResult:
 
     async def transcript(self, *, nested: bool = False) -> list[ChatMessage]:
         """The conversation up to this run's end. With `nested`, what was said inside nested teams too."""
-        length = (await self._body()).get("length")
+        body = await self._body()
+        length = body.get("length", None if body["state"] == "queued" else 0)
         stored = await self._runtime.store.read_log(self._scope, names.TRANSCRIPT, limit=length)
         entries = [Entry.read(each) for _, each in stored]
         return [
@@ -135,6 +136,9 @@ class OrchestrationResult:
         """Stop the run's work now. False if it had ended or been cancelled already."""
         effects = self._runtime.effects()
         records.cancel(effects, self._info, "cancelled")
+        # The manager withdraws them too, but there may be no coordinator for a long time.
+        for request in await all_bodies(self._runtime, names.REQUEST, run=self.run_id):
+            effects.delete_document(names.REQUEST, request["id"])
         return await self._runtime.apply(effects, new_work=False)
 
     async def retry(self, *, run_id: str | None = None, budget: Budget | None = None) -> "OrchestrationResult":

@@ -45,14 +45,16 @@ def settle(draft: Draft) -> dict[str, Any]:
             checkpoint["before"] = draft.before
         effects.append(scope, names.checkpoints(state.info.run_id), checkpoint)
     if not state.ending:
-        active = [task.member for task in state.tasks.values() if task.message_id]
-        if active:
+        out = [task for task in state.tasks.values() if task.message_id]
+        if out:
             draft.transcripts.extend(scope, *draft.base, draft.entries)
         else:  # a person may take days
             draft.transcripts.drop(scope)
-        records.put_run(
-            effects, saved["info"], "waiting" if state.requests else "running", active=active, **_progress(saved)
-        )
+        progress = _progress(saved)
+        progress["active"] = [task.member for task in out]
+        if len(state.tasks) > len(out):  # otherwise nothing is nested, and all paths are empty
+            progress["paths"] = [task.path for task in out]
+        records.put_run(effects, saved["info"], "waiting" if state.requests else "running", **progress)
     elif draft.ended:
         draft.transcripts.drop(scope)
         ending = state.ending
@@ -113,7 +115,7 @@ def _send_prompts(draft: Draft, stored: list[Any]) -> None:
     for tasks in groups.values():
         publish = len(tasks) > 1 and _is_whole_team(draft, tasks)
         for task in tasks[:1] if publish else tasks:
-            key = names.member_key(draft.scope, task.key if task.caller else task.frame)
+            key = names.member_key(draft.scope, task.path)
             topic = names.team_topic(app, (each.member for each in tasks)) if publish else None
             id = draft.ctx.effects.tell(
                 _prompt(draft, task, tail),

@@ -14,6 +14,7 @@ from .wire import Brief, Happened, Reported, RunInfo
 
 ROOT = ""
 TEAM, REVIEW = "team", "review"
+_WIDE = 16
 
 current_trace: ContextVar[str] = ContextVar("retinue_trace", default="")
 """Set around a manager's turn by a process that traces."""
@@ -40,6 +41,11 @@ class Task(BaseModel):
     @property
     def key(self) -> str:
         return f"{self.turn}:{self.member}"
+
+    @property
+    def path(self) -> str:
+        """Of its member's actor. An agent used as a tool has one for each call, so that calls run side by side."""
+        return self.key if self.caller else self.frame
 
 
 class Frame(BaseModel):
@@ -123,6 +129,14 @@ class RunState(BaseModel):
             frames += inner_frames
             requests += inner_requests
         return frames, requests
+
+    def keeps_checkpoint(self) -> bool:
+        """Whether the turn that is ending gets one.
+
+        A checkpoint holds all tasks and replies of a `SpeakAll`, so a wide one gets it only as its tasks halve.
+        """
+        left = len(self.tasks) - 1
+        return left.bit_count() <= 1 or all(len(frame.replies or ()) <= _WIDE for frame in self.frames.values())
 
     def spent(self) -> Usage:
         return sum(self.usage.values(), Usage())

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
-from runtime_core import Runtime
+from runtime_core import AgentId, Runtime
 
 from .._requests import Request
 from . import names, records
@@ -16,28 +17,42 @@ async def statuses(runtime: Runtime, bodies: Sequence[Mapping[str, Any]]) -> lis
     if all(status.state in records.ENDS for status in found):
         return found
     hosted = {type for process in await runtime.store.processes() for type in process.types}
-    return await asyncio.gather(*(_diagnosed(runtime, status, hosted) for status in found))
+    paths = [body.get("paths", ()) for body in bodies]
+    return await asyncio.gather(*(_diagnosed(runtime, *run, hosted) for run in zip(found, paths, strict=True)))
 
 
-async def open_requests(runtime: Runtime, run_id: str) -> list[Request]:
-    requests: list[Request] = []
+async def all_bodies(runtime: Runtime, kind: str, **tags: str) -> list[Any]:
+    found: list[Any] = []
     after = None
     while True:
-        page = await runtime.store.documents(names.REQUEST, {"run": run_id}, after=after)
-        requests += [Request.model_validate(document.body) for document in page.items]
+        page = await runtime.store.documents(kind, tags, after=after)
+        found += [document.body for document in page.items]
         if not (after := page.next):
-            return requests
+            return found
 
 
-async def _diagnosed(runtime: Runtime, status: RunStatus, hosted: set[str]) -> RunStatus:
+async def _obstacle(runtime: Runtime, status: RunStatus, paths: Sequence[str]) -> str | None:
+    """Why a message of the run waits for other code: its manager's, or that of a member at work."""
+    manager = names.manager(status.app, status.conversation_id)
+    members = [
+        AgentId(names.member_type(status.app, name), names.member_key(manager.key, path))
+        for name, path in zip_longest(status.active, paths, fillvalue="")
+    ]
+    own, *others = await asyncio.gather(*map(runtime.store.blocked, [manager, *members]))
+    stuck = (f"{name} cannot take its turn. {why}" for name, why in zip(status.active, others, strict=True) if why)
+    return own or next(stuck, None)
+
+
+async def _diagnosed(runtime: Runtime, status: RunStatus, paths: Sequence[str], hosted: set[str]) -> RunStatus:
     if status.state in records.ENDS:
         return status
     manager = names.manager(status.app, status.conversation_id)
-    requests, blocked, dead = await asyncio.gather(
-        open_requests(runtime, status.run_id),
-        runtime.store.blocked(manager),
+    asked, blocked, dead = await asyncio.gather(
+        all_bodies(runtime, names.REQUEST, run=status.run_id),
+        _obstacle(runtime, status, paths),
         runtime.store.dead_letters(actor=manager),
     )
+    requests = [Request.model_validate(body) for body in asked]
     state, waiting_for = status.state, None
     if state != "queued":
         state = "waiting" if requests else "running"

@@ -5,10 +5,13 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from pydantic import ValidationError
+
 from runtime_core import ConfigurationError, Effects, Runtime
 
 from .._errors import RunConflict
 from .._messages import ChatMessage
+from .._models.output import problems
 from . import names, records
 from .wire import RunInfo, Start
 
@@ -48,6 +51,13 @@ def new_info(
         created=time.time(),
         **{"seed": os.urandom(8).hex(), **rest},
     )
+
+
+def new_start(**fields: Any) -> Start:
+    try:
+        return Start(**fields)
+    except ValidationError as error:
+        raise ConfigurationError(f"The run cannot be submitted. {problems(error)}.") from None
 
 
 async def create(runtime: Runtime, start: Start, effects: Effects | None = None) -> RunInfo:

@@ -2,7 +2,8 @@
 
 import pytest
 
-from orchestrations import App, Client, HandoffOrchestration, ModelError, RunCancelled, RunFailed
+from orchestrations import App, Client, FunctionAgent, HandoffOrchestration, ModelError, RunCancelled, RunFailed
+from runtime_core import CodeMissing
 from tests.runs.cast import Till, adds, asked, chain, reaches, text
 
 
@@ -85,3 +86,40 @@ async def test_a_conversation_goes_on_after_its_queued_run_was_cancelled(deploy,
     later = await client.submit("s", "y", conversation_id=queued.conversation_id)
     await later.get()
     assert [message.content for message in await later.transcript()] == ["x", "x+a", "y", "y+a", "Done."]
+
+
+async def test_a_cancel_withdraws_requests_with_no_coordinator(deploy, client):
+    await deploy(chain(Till().clerk()))
+    run = await client.submit("s", "x")
+    await asked(run)
+    await deploy()
+    assert await run.cancel()
+    assert ((await client.requests()).items, (await run.status()).requests) == ([], [])
+
+
+async def test_the_transcript_of_a_run_that_never_began_stays_empty(deploy, client):
+    await deploy(chain(adds("a")))
+    await deploy()
+    run = await client.submit("s", "x")
+    await run.cancel()
+    await deploy(chain(adds("a")))
+    await reaches(run, "cancelled")
+    await (await client.submit("s", "y", conversation_id=run.conversation_id)).get()
+    assert await run.transcript() == []
+
+
+@pytest.mark.parametrize("nested", [False, True])
+async def test_a_member_that_waits_for_code_blocks_its_run(host, nested):
+    deployed = []
+
+    async def speak(messages):
+        if not deployed:
+            raise CodeMissing("Deploy the parser.")
+        return "parsed"
+
+    member = FunctionAgent("a", speak)
+    client = await host(chain(chain(member, name="inner") if nested else member))
+    run = await client.submit("s", "x")
+    assert (await reaches(run, "blocked")).waiting_for == "a cannot take its turn. Deploy the parser."
+    deployed.append(True)
+    assert await text(run) == "parsed"

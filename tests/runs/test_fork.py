@@ -104,3 +104,30 @@ async def test_a_forks_budget_counts_its_own_turns(host):
     assert await text(await run.fork(2, budget=Budget(turns=1))) == "x+a+b+c"
     with pytest.raises(RunFailed, match="turn budget"):
         await (await run.fork(1, budget=Budget(turns=1))).get()
+
+
+async def test_a_fork_of_a_run_that_ended_with_a_review_is_a_follow_up(host):
+    run = await start(host, chain(adds("a"), review=["a"]), human_response_function=lambda request: True)
+    await run.get()
+    with pytest.raises(RunConflict, match="give a message"):
+        await run.fork()
+    assert await text(await run.fork(message="more")) == "more+a"
+
+
+async def test_a_forks_message_is_the_input_that_was_asked_for_after_a_review(host):
+    run = await start(host, HandoffOrchestration([adds("a"), adds("b")], interactive=True, review=["a"]))
+    await run.answer((await asked(run))[0].id, approve=True)
+    await next_event(run, "request", after=(await next_event(run, "answer")).cursor)
+    [request] = await asked(await run.fork(message="more"))
+    assert (request.kind, request.prompt) == ("review", "more+a")
+
+
+async def test_a_wide_team_keeps_few_checkpoints_and_can_be_forked_at_any_turn(host, runtime):
+    spoke = []
+    run = await start(host, panel(*(adds(f"m{number}", spoke) for number in range(40))))
+    replies = await run.get()
+    kept = await runtime.store.read_log(f"~{run.run_id}", f"checkpoints:{run.run_id}")
+    assert [checkpoint.get("turns", 0) for _, checkpoint in kept] == [0, 8, 24, 32, 36, 38, 39, 40]
+    spoke.clear()
+    assert await (await run.fork(30)).get() == replies
+    assert len(spoke) == 40 - 24

@@ -17,7 +17,7 @@ from orchestrations import (
     Usage,
 )
 from orchestrations.testing import ScriptedModel, call
-from runtime_core import Limits
+from runtime_core import ConfigurationError, InProcessRuntime, Limits
 from tests.runs.cast import Hang, Judged, Till, adds, asked, chain, panel, start, text
 
 PRICED = ModelResponse(
@@ -138,3 +138,36 @@ async def test_a_transcript_may_be_larger_than_any_one_message(make_runtime):
     await App("test", [chain(*[counts] * 6)]).host(runtime)
     run = await Client(runtime).submit("s", "x", history=[ChatMessage(content="old")] * 300)
     assert int(await text(run)) == int(await text(await run.fork(5))) == 306
+
+
+async def test_a_run_that_outgrows_the_state_limit_fails_and_its_conversation_goes_on(make_runtime):
+    runtime = await make_runtime(limits=Limits(state_size=30_000, retry_delay=0.01))
+    wordy = panel(*(FunctionAgent(name, lambda messages: "x" * 20_000) for name in "abcd"))
+    await App("test", [wordy, chain(adds("z"), name="brief")]).host(runtime)
+    run = await Client(runtime).submit("s", "x")
+    with pytest.raises(RunFailed, match=r"Limits\.state_size"):
+        await run.get(timeout=60)
+    assert await text(await Client(runtime).submit("brief", "y", conversation_id=run.conversation_id)) == "y+z"
+    assert (await runtime.store.dead_letters()).items == []
+
+
+async def test_arguments_of_the_wrong_type_are_named(host):
+    client = await host(chain(adds("a")))
+    with pytest.raises(ConfigurationError, match="history"):
+        await client.submit("s", "x", history=[{"role": "user", "content": "old"}])
+    with pytest.raises(ConfigurationError, match="metadata"):
+        await client.submit("s", "x", metadata="vip")
+    run = await client.submit("s", "x", budget=Budget(turns=0))
+    with pytest.raises(RunFailed):
+        await run.get()
+    for branch in (run.retry, run.fork):
+        with pytest.raises(ConfigurationError, match="budget"):
+            await branch(budget=5)
+
+
+async def test_every_app_is_found_however_many_there_are():
+    async with InProcessRuntime() as runtime:
+        for number in range(1000):
+            await App(f"idle{number}").host_agents(runtime)
+        assert await text(await chain(adds("a")).invoke("x", runtime)) == "x+a"
+        assert len(await Client(runtime).apps()) == 1001

@@ -101,6 +101,14 @@ async def test_documents_are_found_by_tags_in_pages(runtime, newest_first):
         await runtime.store.documents("note", limit=0)
 
 
+@pytest.mark.parametrize("cursor", ["nonsense", "17", "1" * 16, 17])
+async def test_a_malformed_page_cursor_is_refused(runtime, cursor):
+    with pytest.raises(ConfigurationError, match="not the cursor of a page"):
+        await runtime.store.documents("note", after=cursor)
+    with pytest.raises(ConfigurationError, match="not the cursor of a page"):
+        await runtime.store.dead_letters(after=cursor)
+
+
 async def test_a_reader_waits_for_a_documents_tags_or_its_end(runtime):
     await apply(runtime, lambda effects: effects.put_document("note", "a", 1, scope="a", tags={"state": "open"}))
     closed, never = [
