@@ -29,6 +29,8 @@ class Project(BaseModel):
     plan_review: bool
     interactive: bool
     task: ChatMessage = ChatMessage()
+    earlier: int = 0
+    """How many messages at the start of the history are the task's background, which outlives a reset."""
     told: list[str] = []
     """What people have said since the task, which outlives a reset."""
     question: str = ""
@@ -72,7 +74,9 @@ class MagenticOrchestration(Orchestration[TIn, TOut]):
         return Project(manager=saved, plan_review=self._plan_review, interactive=self._interactive)
 
     async def on_start(self, state: Project, team: Team) -> Action:
-        state.task = _task(await team.history())
+        history = await team.history()
+        state.task = _task(history)
+        state.earlier = max((index + 1 for index, each in enumerate(history) if each.role != "user"), default=0)
         lead = _Lead(self, state, team)
         return await lead.proceed(lead.propose(await run_hook(lead.manager.plan, ChatMessage, await lead.context())))
 
@@ -182,13 +186,30 @@ class _Lead:
         if self._out_of_rounds():
             return await self._finish("max_rounds")
         ledger = await run_hook(self.manager.replan, ChatMessage, await self.context())
+        background = await self._background()
         state.stalls = 0
         state.resets += 1
         team.forget()
         team.say(state.task)
+        if background:
+            self.say(background)
+        state.earlier = 2 if background else 0
         for text in state.told:
             team.say(ChatMessage(content=text))
         return self.propose(ledger)
+
+    async def _background(self) -> str:
+        """What a follow-up or a nested team's task refers to, without the plans and instructions of earlier runs."""
+        state = self._state
+        earlier = (await self._team.history())[: state.earlier]
+        if state.resets:
+            return earlier[-1].content if earlier else ""
+        lines = [
+            f"{each.name or each.role}: {each.content}"
+            for each in earlier
+            if each != state.task and (each.role, each.name) != ("user", self._pattern.name)
+        ]
+        return "\n\n".join(["Earlier in this conversation:", *lines]) if lines else ""
 
     async def _finish(self, stop_reason: str) -> Finish:
         state, context = self._state, await self.context()

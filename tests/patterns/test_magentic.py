@@ -149,3 +149,14 @@ async def test_a_custom_manager_needs_no_model(host):
 
     run, result = await finish(host, MagenticOrchestration([says("a"), says("b")], manager=Checklist(todo=["a", "b"])))
     assert (await speakers(run), result.content) == (["b", "a", "magentic"], "3 rounds")
+
+
+async def test_starting_over_keeps_the_conversation_that_a_follow_up_refers_to(host):
+    a = scripted("a", "Draft.", "Failed try.", "Short.")
+    first = *OPENING, ledger("a"), *ENDING
+    second = *OPENING, ledger("a"), STUCK, *REPLAN, STUCK, *REPLAN, ledger("a"), *ENDING
+    client = await host(magentic(ScriptedModel(*first, *second), [a], max_stall_count=0))
+    for task in "Write it.", "Make it shorter.":
+        await (await client.submit("magentic", task, conversation_id="c")).get()
+    afresh = prompt_text(a.model.requests[2])
+    assert [afresh.count(text) for text in ("Write it.", "The answer.", "Make it shorter.", "Failed")] == [1, 1, 1, 0]
