@@ -183,7 +183,7 @@ class Batches:
         try:
             reply: bytes = await ask(connection, "EVALSHA", script.sha, *self._arguments, self._number, payload)
         except NoScriptError:
-            reply = await ask(connection, "EVAL", script.source, *self._arguments, self._number, payload)
+            reply = await ask(connection, "EVAL", script.source, *self._arguments, self._number, payload, "uncached")
         # WAIT covers only this connection's writes, so with replicas every batch writes, a resent one too.
         if replicas and (count := await ask(connection, "WAIT", replicas, _WAIT_MS)) < replicas:
             raise ResponseError(f"{count} of {replicas} replicas confirmed a write", status_code="NOREPLICAS")

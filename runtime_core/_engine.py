@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import logging
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ._broker import Broker, Claim, Lease
@@ -17,6 +17,7 @@ from ._writes import Cancel, Guard
 logger = logging.getLogger("retinue.runtime")
 
 _REPORTED = 100  # reasons for waiting that are remembered, so as to log each once
+_RECHECK = 0.05  # seconds between a drain's looks at what its turns wait for
 _UNWIND = 5.0  # seconds that interrupted turns get to hand their messages back
 
 
@@ -45,12 +46,14 @@ class Engine:
         self._reported: set[str] = set()
         self._busy = 0
         self._suspect: Turn | None = None
+        self._needed: set[str] = set()  # in a drain: the actors without which a step here cannot end
+        self._lent = 0  # the claims that a drain may still make in search of them
 
     def busy(self) -> int:
         return self._busy
 
     def free_slots(self) -> int:
-        return max(0, self.slots - self._busy) if self.claiming else 0
+        return max(0, self.slots - self._busy) if self.claiming else self._lent
 
     def leases(self) -> list[Lease]:
         return [turn.claim.lease for turn in self.turns.values()]
@@ -59,7 +62,9 @@ class Engine:
         self._busy += 1
         self.turns[claim.lease.token] = turn = Turn(self, claim)
         if not self.claiming:
-            turn.interrupt("drained")
+            self._lent = max(0, self._lent - 1)
+            if claim.lease.actor not in self._needed:
+                turn.interrupt("drained")
 
     def on_reply(self, call_id: str, envelope: bytes) -> None:
         self.calls.on_reply(call_id, envelope)
@@ -115,8 +120,6 @@ class Engine:
         """A turn that waits for a call holds no slot, since the callee may need it."""
         turn.callees.append(callee)
         self.give_up_slot(turn)
-        if not self.claiming:
-            self._hand_over_if_waiting(turn)
         try:
             yield
         finally:
@@ -134,20 +137,38 @@ class Engine:
     async def drain(self, timeout: float | None) -> None:
         """Let the turns in flight finish. Those that outlast `timeout` go back to their queues."""
         self.claiming = False
-        for turn in list(self.turns.values()):
-            self._hand_over_if_waiting(turn)
         try:
-            await self._wait(timeout)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    while self.turns and not self.claiming:
+                        self._hand_over_waiting()
+                        await self._wait(_RECHECK)
+                        self._seek_needed()
         finally:
+            self._needed, self._lent = set(), 0
             for turn in list(self.turns.values()):
                 turn.interrupt("drained")
             await self._wait(_UNWIND)
 
-    def _hand_over_if_waiting(self, turn: Turn) -> None:
-        # Its callee may be hosted only here, and the journal lets any process go on waiting.
-        if turn.callees and not turn.journal.running_steps:
+    def _hand_over_waiting(self) -> None:
+        """Any process can go on waiting for a call, but not in the middle of a step, which would run again."""
+        waiting = {turn.claim.lease.actor: turn for turn in self.turns.values() if turn.callees}
+        staying = [waiting.pop(actor) for actor in list(waiting) if waiting[actor].journal.running_steps]
+        self._needed = set()
+        while staying:
+            callees = staying.pop().callees
+            self._needed.update(callees)
+            staying += [waiting.pop(actor) for actor in callees if actor in waiting]
+        for turn in waiting.values():
             turn.interrupt("drained")
 
-    async def _wait(self, timeout: float | None) -> None:
+    def _seek_needed(self) -> None:
+        """They may be hosted only here. Claims are by type, so other actors that come along are handed back."""
+        absent = self._needed - {turn.claim.lease.actor for turn in self.turns.values()}
+        hosted = any(actor.partition("/")[0] in self.instances.factories for actor in absent)
+        self._lent = max(0, self.slots - self._busy) if hosted else 0
+        self.broker.poll()
+
+    async def _wait(self, timeout: float) -> None:
         if self.turns:
             await asyncio.wait([turn.task for turn in self.turns.values()], timeout=timeout)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from hashlib import blake2b
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ from ._broker import PENDING, Broker, Claim
 from ._codec import adapter, dump, load, pack, unpack
 from ._effects import Effects
 from ._envelope import Envelope
-from ._errors import ConfigurationError, LeaseLost
+from ._errors import BrokerUnavailable, ConfigurationError, LeaseLost
 from ._post import Letter, Post
 from ._writes import Write
 
@@ -29,7 +30,7 @@ class _TurnEffects(Effects):
         super().__init__(post, claim.lease.actor, claim.lease.marks)
         self._entries = claim.journal
         self._counts: dict[str, int] = {}
-        self._names: list[str] = []
+        self._names: list[tuple[str, str]] = []  # for each letter: its step, and its name
         self._of_steps: dict[str, Effects] = {}
         self._running: set[str] = set()
 
@@ -55,13 +56,19 @@ class _TurnEffects(Effects):
         name = SENT + self._name(letter.target, letter.envelope.type_name)
         if name in self._entries:
             return self._entries[name].decode()
-        self._names.append(name)
+        self._names.append((_step_name.get(), name))
         self._of_step()  # so that its record takes the messages along
         return super()._add(letter)
 
+    def _withdraw(self, step: str) -> None:
+        """Forget what a step without a record wrote and told: its next try does so again."""
+        if self._of_steps.pop(step, None):
+            self._letters = [each for each, (by, _) in zip(self._letters, self._names, strict=True) if by != step]
+            self._names = [each for each in self._names if each[0] != step]
+
     async def _send_early(self) -> tuple[dict[str, bytes], list[Write]]:
         names, letters, self._names, self._letters = self._names, self._letters, [], []
-        sent = {name: letter.envelope.id.encode() for name, letter in zip(names, letters, strict=True)}
+        sent = {name: letter.envelope.id.encode() for (_, name), letter in zip(names, letters, strict=True)}
         return sent, await self._post.writes(letters)
 
 
@@ -120,7 +127,7 @@ class Journal:
             effects = self.effects._of_steps.pop(name, None)
             await self.record({STEP + name: data}, await effects._seal() if effects else (), with_letters=bool(effects))
         finally:
-            self.effects._of_steps.pop(name, None)
+            self.effects._withdraw(name)
             self.running_steps.discard(name)
             _step_name.reset(outer)
         return data
@@ -153,16 +160,17 @@ class Journal:
             return
         self._emitted.append(self.effects._entry(scope, log, entry, keep))
         if len(self._emitted) == 1:
-            asyncio.get_running_loop().call_soon(self._flush)
+            asyncio.get_running_loop().call_soon(self.flush)
 
     def take_emitted(self) -> list[Write]:
         emitted, self._emitted = self._emitted, []
         return emitted
 
-    def _flush(self) -> None:
-        if self._emitted and not self.closed:
-            written = asyncio.ensure_future(self._broker.progress(self.claim.lease, {}, self.take_emitted()))
-            written.add_done_callback(self._flushed)
+    def flush(self) -> None:
+        if self._emitted:
+            with suppress(BrokerUnavailable):  # the runtime has stopped, and the lease has ended with it
+                written = asyncio.ensure_future(self._broker.progress(self.claim.lease, {}, self.take_emitted()))
+                written.add_done_callback(self._flushed)
 
     def _flushed(self, written: asyncio.Future[bool]) -> None:
         if written.cancelled():

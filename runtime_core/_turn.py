@@ -211,7 +211,10 @@ class Turn:
 
     async def _discard(self) -> None:
         agent, self.agent = self.agent, None
+        self.journal.closed = True
+        self.handling = False  # else an interruption would hit the object's close(), and count as a try
         self._abandon()
+        self.journal.flush()  # ahead of the write that ends the lease
         if agent:
             await self.engine.instances.discard(agent)
 

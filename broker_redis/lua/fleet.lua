@@ -5,6 +5,12 @@ local GAP_MS = 500 -- two heartbeats with no batch from anyone: Redis may have b
 local SILENT_MS = 1000 -- with its channel closed too, a process is dead
 local LONGEST_CALM_MS = 10000
 
+-- Whether a silence may have been an outage that living processes are slow to return from. It was not, if a new
+-- process ends it and finds the script cached: a restart or a failover empties the cache, and ARGV[4] then says so.
+local function may_have_been_away()
+  return ARGV[2] ~= '1' or ARGV[4] ~= nil
+end
+
 local function keep_pulse(last)
   if not last or now - last < 50 then
     return
@@ -13,7 +19,8 @@ local function keep_pulse(last)
   local gap = now - last
   if gap > GAP_MS then
     local calm = tonumber(call('HGET', META, 'calm')) or 0
-    call('HSET', META, 'calm', int(math.max(calm, now + math.min(4 * gap, LONGEST_CALM_MS))))
+    local wait = may_have_been_away() and math.min(4 * gap, LONGEST_CALM_MS) or SILENT_MS
+    call('HSET', META, 'calm', int(math.max(calm, now + wait)))
     local hosts = call('HGETALL', HOSTS)
     for i = 1, #hosts, 2 do
       local lease = cmsgpack.unpack(hosts[i + 1])[3]

@@ -6,10 +6,12 @@ import shutil
 import pytest
 
 from broker_redis import LocalRedis
+from broker_redis._batches import Batches, Operation
+from broker_redis._endpoint import Endpoint
 from orchestrations import Client, NotFound
 from runtime_core import BrokerUnavailable, TopicId, TypeSubscription
 from tests.redis.actors import COUNTER, Add, Hold, add, echo_app, host_counters
-from tests.redis.servers import crash
+from tests.redis.servers import DAY, ask, crash
 from tests.support.redis_server import server_program
 from tests.support.waiting import eventually
 
@@ -86,3 +88,32 @@ async def test_empty_redis_fails_its_callers_and_the_fleet_carries_on(server, co
     assert await add(caller, amount=0) == 3
     await echo_app().host_agents(host)
     assert (await (await Client(caller, "echo").submit("twice", "new")).get()).content == "new!!"
+
+
+@pytest.mark.parametrize(("restarted", "wait"), [(False, 1000), (True, 10_000)])
+async def test_lone_host_that_was_killed_is_waited_for_long_only_if_redis_was_away(
+    server, spawn, keys, restarted, wait
+):
+    victim = await spawn(server.url, DAY)
+    await victim.prints("ready")
+    await victim.kill()
+    if restarted:
+        await server.stop()
+        await server.start()
+    await ask(server.url, "HINCRBY", keys["META"], "pulse", -60_000)
+    await ask(server.url, "HDEL", keys["META"], "calm")
+
+    async def now():
+        seconds, micros = await ask(server.url, "TIME")
+        return int(seconds) * 1000 + int(micros) // 1000
+
+    # One first batch and no heartbeats, whose own delays would be further silences.
+    endpoint = Endpoint(server.url, keys.namespace)
+    batches = Batches(endpoint, "new", 60, closing=lambda _: [], on_timer=print, on_reconnect=print)
+    await batches.connect()
+    before = await now()
+    await batches._exchange([Operation(batches.pack("subscriptions"), print)], False)
+    after = await now()
+    await batches.close()
+
+    assert before + wait <= int(await ask(server.url, "HGET", keys["META"], "calm")) <= after + wait

@@ -293,3 +293,30 @@ async def test_a_wrong_argument_is_refused_before_anything_is_stored(runtime, ca
     with pytest.raises(ConfigurationError):
         await call(runtime, id)
     assert await runtime.send_message(Add(), id) == Total(1)
+
+
+async def test_an_entry_emitted_just_before_a_failure_lands(runtime):
+    async def doomed(self, message, ctx):
+        ctx.emit("a", "events", "last words")
+        raise ValueError("no")
+
+    with pytest.raises(HandlerFailed):
+        await runtime.send_message("go", await actor(runtime, doomed))
+    assert await runtime.store.read_log("a", "events") == [(1, "last words")]
+
+
+async def test_a_step_that_is_tried_again_in_its_turn_tells_once(runtime):
+    box = await inbox(runtime)
+
+    async def persistent(self, message, ctx):
+        async def work(attempt):
+            ctx.tell(attempt, box.id)
+            assert attempt == "second"
+
+        ctx.tell("before", box.id)
+        with pytest.raises(AssertionError):
+            await ctx.step("work", lambda: work("first"))
+        await ctx.step("work", lambda: work("second"))
+
+    await runtime.send_message("go", await actor(runtime, persistent))
+    assert await box.rest() == ["before", "second"]

@@ -219,3 +219,73 @@ async def test_an_object_can_send_while_it_is_closed_after_a_failure(runtime):
     with pytest.raises(HandlerFailed, match="no refunds"):
         await runtime.send_message(Add(amount=-1), AgentId("polite"))
     assert await box.rest() == ["goodbye"]
+
+
+async def test_a_stop_serves_the_calls_that_a_step_in_flight_needs_and_no_other_mail(runtime):
+    gate, ran, id = asyncio.Event(), Inbox(), await counter(runtime)
+
+    async def relay(self, message, ctx):
+        return (await self.send_message(Add(), id)).value
+
+    async def caller(self, message, ctx):
+        async def work():
+            ran.put_nowait("work")
+            await gate.wait()
+            return await self.send_message("go", AgentId("relay"))
+
+        return await ctx.step("work", work)
+
+    await actor(runtime, relay)
+    call = asyncio.create_task(runtime.send_message("go", await actor(runtime, caller)))
+    await ran.next()
+    stopping = asyncio.create_task(runtime.stop())
+    await eventually(lambda: not runtime._engine.claiming)
+    await runtime.tell(Add(), AgentId("counter", "other"))
+    gate.set()
+
+    await asyncio.wait_for(stopping, 60)
+    assert (await call, ran.empty()) == (1, True)
+    assert (await runtime.save_state())["agents"] == {"counter/a": {"total": 1}}
+
+
+async def test_a_stop_hands_over_a_waiting_turn_once_its_parallel_step_has_ended(process):
+    old, new, gate, ran = await process(), await process(), asyncio.Event(), Inbox()
+
+    async def caller(self, message, ctx):
+        async def work():
+            ran.put_nowait("work")
+            await gate.wait()
+
+        return (await asyncio.gather(self.send_message(Add(), AgentId("counter")), ctx.step("work", work)))[0]
+
+    call = asyncio.create_task(new.send_message("go", await actor(old, caller)))
+    await ran.next()
+    await eventually(lambda: any(turn.callees for turn in old._engine.turns.values()))
+    asyncio.get_running_loop().call_later(0.01, gate.set)
+    async with asyncio.timeout(60):
+        await old.stop()
+
+    await counter(new)
+    await actor(new, caller)
+    assert (await call, ran.empty()) == (Total(1), True)
+
+
+async def test_an_interruption_does_not_cut_short_the_closing_of_a_failed_object(runtime):
+    gate, events = asyncio.Event(), Inbox()
+
+    class Slow(Counter):
+        async def close(self):
+            events.put_nowait("closing")
+            await gate.wait()
+            events.put_nowait("closed")
+
+    await Slow.register(runtime, "slow", Slow)
+    call = asyncio.create_task(runtime.send_message(Add(amount=-1), AgentId("slow")))
+    await events.next()
+    [turn] = runtime._engine.turns.values()
+    turn.interrupt("drained")
+    gate.set()
+
+    with pytest.raises(HandlerFailed, match="no refunds"):
+        await call
+    assert events.get_nowait() == "closed"
