@@ -101,7 +101,7 @@ class RedisBroker:
     async def read_log(self, scope: str, log: str, after: int, limit: int, wait: bool) -> list[tuple[int, bytes]]:
         session, name = self._session, f"{scope}/{log}"
         if wait:
-            with session.watching(f"l{name}") as changed:
+            with session.watchers.watching(f"l{name}") as changed:
                 entries = list(await session.request("read_log", name, after, limit, True, patient=True))
                 if entries:
                     return entries
@@ -111,7 +111,7 @@ class RedisBroker:
     async def document(self, kind: str, id: str, until: Mapping[str, str]) -> StoredDocument | None:
         session, name = self._session, f"{kind}/{id}"
         while True:
-            with session.watching(f"d{name}") as changed:
+            with session.watchers.watching(f"d{name}") as changed:
                 stored = await session.request("document", name, until, patient=bool(until))
                 if stored is not True:
                     return _document(stored) if stored else None

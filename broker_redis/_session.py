@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgpack
@@ -20,6 +20,7 @@ from ._endpoint import Endpoint
 from ._permissions import needed_commands
 from ._signals import Signals
 from ._trouble import OUTAGES, Unusable, explain
+from ._watchers import Watchers
 
 logger = logging.getLogger("retinue.redis")
 
@@ -32,6 +33,7 @@ _RESTART = 1.0
 class Session:
     def __init__(self, endpoint: Endpoint, listener: Listener, *, lease: float, patience: float, backlog: int) -> None:
         self.process = new_id()
+        self.watchers = Watchers()
         self._endpoint = endpoint
         self._listener = listener
         self._lease = lease
@@ -51,7 +53,6 @@ class Session:
         self._woken = False
         self._unreconciled = False
         self._overtaking: list[list[Any]] = []
-        self._watchers: dict[bytes, set[asyncio.Future[None]]] = {}
         self._seen_reply = b""
         self._fetching = 0
         self._epoch = b""
@@ -120,7 +121,7 @@ class Session:
         self._tasks = []
         await self._signals.close()
         await self._batches.close()
-        self._wake_watchers()
+        self.watchers.wake()
 
     async def host(self, types: Sequence[str]) -> None:
         self._types = list(types)
@@ -160,25 +161,6 @@ class Session:
             case b"deleted":
                 return scope_deleted(detail)
         return BrokerUnavailable(f"Redis at {self._endpoint} refused an operation: {detail}.")
-
-    @contextmanager
-    def watching(self, target: str) -> Iterator[asyncio.Future[None]]:
-        """A future that is done when Redis reports a change, or may have failed to."""
-        name = target.encode(errors="replace")
-        watchers = self._watchers.setdefault(name, set())
-        watchers.add(changed := asyncio.get_running_loop().create_future())
-        try:
-            yield changed
-        finally:
-            watchers.discard(changed)
-            if not watchers:
-                del self._watchers[name]
-
-    def _wake_watchers(self, *targets: bytes) -> None:
-        for target in targets or self._watchers:
-            for watcher in self._watchers.get(target, ()):
-                if not watcher.done():
-                    watcher.set_result(None)
 
     def _closing(self, has_others: bool) -> list[Operation]:
         """The operations that end a batch. They are built as it leaves, from what is true then."""
@@ -257,7 +239,7 @@ class Session:
                 self._woken = True
                 self._batches.nudge()
             elif kind == b"changed":
-                self._wake_watchers(signal[1])
+                self.watchers.wake(signal[1])
             else:
                 if self._batches.in_flight and self._types:  # it may concern a claim that is still on its way here
                     self._overtaking.append(signal)
@@ -275,7 +257,7 @@ class Session:
             after = b"(" + entries[-1][0]
         self._fetching = 0
         self._unreconciled = True
-        self._wake_watchers()
+        self.watchers.wake()
         self._beat_within(0)
 
     async def _beat(self) -> None:
@@ -289,7 +271,7 @@ class Session:
             self._batches.rolled_back = False
             logger.error("Redis at %s came back without its %s", self._endpoint, "data" if emptied else "last writes")
             listener.on_data_lost()
-            self._wake_watchers()
+            self.watchers.wake()
         self._epoch = epoch
         self._unreconciled |= joined
         # A wake-up that went to a frozen process is lost, so every heartbeat looks for work too.

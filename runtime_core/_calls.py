@@ -15,6 +15,7 @@ from ._errors import (
     CallTimeout,
     CantHandleException,
     CodeMissing,
+    ConfigurationError,
     HandlerFailed,
     MessageDroppedException,
     RetinueError,
@@ -129,6 +130,9 @@ class Calls:
         if reply is not None and OVERDUE + call_id in journal.entries:
             reply = _overdue(recipient, timeout)  # whatever has come since: the handler has acted on the timeout
         if not reply:
+            if call_id in journal.open_calls:
+                raise ConfigurationError(f"{message_id!r} is already in flight: give each call its own message_id.")
+            journal.open_calls.add(call_id)
             marks = [_mark(recipient, call_id)] if token else []
             waiter, timer = self._expect(call_id, recipient, timeout)
             try:
@@ -155,6 +159,7 @@ class Calls:
                     reply = await waiter
             finally:
                 timer.cancel()
+                journal.open_calls.remove(call_id)
                 if self._waiting.get(call_id) is waiter:  # else the turn's successor here waits for it
                     del self._waiting[call_id]
             if isinstance(reply, CallTimeout):

@@ -81,6 +81,7 @@ class Journal:
         self.entries = claim.journal
         self.effects = _TurnEffects(post, claim)
         self.running_steps = self.effects._running
+        self.open_calls: set[str] = set()
         self.failed_calls: list[str] = []
         self.closed = False
         self._broker = broker
@@ -134,7 +135,8 @@ class Journal:
 
     def call_id(self, recipient: object, type_name: str, message_id: str | None) -> str:
         name = message_id or self.effects._name(recipient, type_name)
-        place = f"{self.envelope.id}\0{self.claim.lease.actor}\0{recipient}\0{name}"
+        # Calls are not deduplicated, so two of them can bring one message id.
+        place = f"{self.envelope.id}{self.envelope.call_id}\0{self.claim.lease.actor}\0{recipient}\0{name}"
         return CALL + blake2b(place.encode(), digest_size=12).hexdigest()
 
     async def send_call(self, call_id: str, write: Write) -> None:

@@ -8,6 +8,7 @@ import pytest
 
 from runtime_core import AgentId, CallCycle, CallTimeout, CancellationToken, HandlerFailed, TopicId
 from tests.runtime.actors import QUICK, Add, Inbox, Total, actor, counter, forever, giving, inbox
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -340,3 +341,35 @@ async def test_a_task_left_behind_by_a_failed_turn_sends_nothing(runtime):
     gate.set()
     await asyncio.wait(tasks)
     assert await box.rest() == ["committed"]
+
+
+async def test_a_late_reply_does_not_answer_a_later_turn_for_a_message_with_the_same_id(runtime):
+    gate = asyncio.Event()
+
+    async def echo(self, message, ctx):
+        await gate.wait()
+        return message
+
+    async def relay(self, message, ctx):
+        return await self.runtime.send_message(message, callee, timeout=0.01 if message == "first" else 60)
+
+    callee, id = await actor(runtime, echo), await actor(runtime, relay)
+    with pytest.raises(HandlerFailed, match="CallTimeout"):
+        await runtime.send_message("first", id, message_id="same")
+    second = asyncio.create_task(runtime.send_message("second", id, message_id="same"))
+    await eventually(lambda: any(turn.callees for turn in runtime._engine.turns.values()))
+    gate.set()
+
+    assert await second == "second"
+
+
+async def test_two_calls_in_flight_cannot_share_an_id(runtime):
+    id = await counter(runtime)
+
+    async def careless(self, message, ctx):
+        calls = (self.runtime.send_message(Add(), id, message_id="same", timeout=5) for _ in range(2))
+        return [str(result) for result in await asyncio.gather(*calls, return_exceptions=True)]
+
+    first, second = await runtime.send_message("go", await actor(runtime, careless))
+    assert first == "Total(value=1)"
+    assert "its own message_id" in second
