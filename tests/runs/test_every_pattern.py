@@ -10,19 +10,20 @@ from orchestrations import (
     MagenticOrchestration,
     ModelError,
     RoundRobinGroupChatManager,
+    RunCancelled,
     RunFailed,
     StandardMagenticManager,
 )
 from orchestrations.testing import ScriptedModel, call
 from tests.patterns.cast import ledger
-from tests.runs.cast import chain, panel, start, text
+from tests.runs.cast import Hang, chain, panel, start, text
 
 
 class Cast:
     """In each pattern `a` speaks and then `b`. Replies depend on the request alone, and one call can fail."""
 
     def __init__(self, pattern, nested, **options):
-        self.calls, self.failing = [], None
+        self.calls, self.failing, self.hang = [], None, None
         a = ChatAgent("a", model=self._model("a", lambda request: call("transfer_to_b") if request.tools else "A."))
         members = [a, ChatAgent("b", model=self._model("b", lambda request: "B."))]
         self.team = {
@@ -36,9 +37,11 @@ class Cast:
             self.team = chain(panel(self.team, name="middle"))
 
     def _model(self, name, reply):
-        def counted(request):
+        async def counted(request):
             if len(self.calls) == self.failing:
                 self.failing = None
+                if self.hang:
+                    await self.hang(request)
                 raise ModelError("401")
             self.calls.append(name)
             return reply(request)
@@ -89,3 +92,19 @@ async def test_a_reviewed_run_can_be_forked_at_every_turn_and_followed_up(host, 
     follow_up = await run.fork(message="y")
     assert await text(follow_up) == result
     assert [name for name in cast.calls if name != "lead"] == ["a", "b"]
+
+
+async def test_a_cancel_stops_any_call_and_the_conversation_goes_on(host, pattern, nested):
+    cast = Cast(pattern, nested)
+    client = await host(cast.team)
+    result = await text(await client.submit(cast.team.name, "x"))
+    for hanging in range(len(cast.calls)):
+        cast.calls, cast.failing, cast.hang = [], hanging, Hang()
+        run = await client.submit(cast.team.name, "x")
+        await cast.hang.started.wait()
+        await run.cancel()
+        await cast.hang.stopped.wait()
+        with pytest.raises(RunCancelled):
+            await run.get(timeout=60)
+        assert len(cast.calls) == hanging
+        assert await text(await client.submit(cast.team.name, "y", conversation_id=run.conversation_id)) == result
