@@ -53,10 +53,10 @@ async def serve(stack, calls):
 async def start(stack, env, role, *flags):
     command = sys.executable, "-m", "_retinue", role, __file__, *flags
     child = await asyncio.create_subprocess_exec(*command, env=env, stderr=asyncio.subprocess.PIPE)
-    await child.stderr.readuntil(b"is ready")
-    ended = asyncio.create_task(child.communicate())
-    stack.push_async_callback(asyncio.wait, [ended])
+    stack.push_async_callback(child.wait)
     stack.callback(child.kill)
+    await child.stderr.readuntil(b"is ready")
+    stack.callback(asyncio.create_task(child.stderr.read()).cancel)  # a full pipe would stop the child
 
 
 def figures(calls, unit):
