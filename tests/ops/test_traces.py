@@ -84,6 +84,8 @@ async def test_the_callers_trace_goes_on_through_the_gateway_and_past_a_killed_w
     )
     url = re.search(r"http://[\d.:]+", gateway.output)[0]
     body, headers = {"orchestration": "shop.hold", "task": "Go."}, {"traceparent": f"00-{TRACE}-{CALLER}-01"}
+    async with aiohttp.request("GET", f"{url}/v1/runs") as read:  # which must begin no trace
+        assert read.ok
     async with aiohttp.request("POST", f"{url}/v1/runs", json=body, headers=headers) as response:
         assert response.ok, await response.text()
         run = await Client(await redis_runtime()).run((await response.json())["run_id"])
@@ -95,7 +97,7 @@ async def test_the_callers_trace_goes_on_through_the_gateway_and_past_a_killed_w
     await asyncio.gather(*(each.terminate() for each in (gateway, coordinator, second)))
 
     assert {(span.trace, span.resource["service.name"]) for span in collector.spans} == {(TRACE, "shop")}
-    assert [span.name.split()[0] for span in collector.spans if span.parent == CALLER] == ["submit"]
+    assert [span.name for span in collector.spans if span.parent == CALLER] == ["submit shop.hold"]
     assert [span.attributes["retinue.attempt"] for span in collector.named("invoke_agent holder")] == [2]
 
 

@@ -1,10 +1,8 @@
-import asyncio
 import re
+import resource
+import sys
 
 import httpx2
-from aiohttp import web
-from aiohttp.test_utils import RawTestServer
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
 from broker_redis import LocalRedis, RedisRuntime
@@ -13,9 +11,16 @@ from tests.support.waiting import eventually
 from tests.web.teams import desk, problem, sent_events
 
 
-async def test_serve_keeps_its_port_and_ends_open_streams_on_sigterm(fleet, redis_runtime):
+async def test_serve_keeps_its_port_allows_many_streams_and_ends_them_on_sigterm(fleet, redis_runtime):
     await App("shop", [desk([])]).host(await redis_runtime())
-    process = await fleet.start("serve", "--port", 0)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))
+    try:
+        process = await fleet.start("serve", "--port", 0)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    if sys.platform == "linux":
+        assert resource.prlimit(process.pid, resource.RLIMIT_NOFILE)[0] >= min(hard, 10_240)
     url, port = re.search(r"(http://127\.0\.0\.1:(\d+)) is ready", process.output).groups()
 
     second = await fleet.command("serve", "--port", port)
@@ -67,31 +72,6 @@ async def test_metrics_count_requests_by_route_and_show_the_backlog_without_a_wo
         return any(type.startswith("shop.") for (_, type), count in (await samples("retinue_backlog")).items() if count)
 
     await eventually(an_agent_has_mail)
-
-
-async def test_a_run_continues_its_callers_trace(fleet, redis_runtime):
-    await App("shop", [desk([])]).host(await redis_runtime())
-    trace, exports = bytes(range(1, 17)), asyncio.Queue()
-
-    async def collect(request):
-        exports.put_nowait(await request.read())
-        return web.Response()
-
-    async with RawTestServer(collect, host="127.0.0.1") as collector:
-        process = await fleet.start(
-            "serve", "--port", 0, env={"OTEL_EXPORTER_OTLP_ENDPOINT": str(collector.make_url(""))}
-        )
-        async with httpx2.AsyncClient(
-            base_url=re.search(r"(http://\S+) is ready", process.output)[1], timeout=60, trust_env=False
-        ) as http:
-            parent = {"traceparent": f"00-{trace.hex()}-00f067aa0ba902b7-01"}
-            await http.get("/v1/runs")
-            await http.post("/v1/runs", json={"orchestration": "support", "task": "Refund."}, headers=parent)
-        await process.terminate()
-    [sent] = ExportTraceServiceRequest.FromString(exports.get_nowait()).resource_spans
-    spans = [span for scope in sent.scope_spans for span in scope.spans]
-    assert {span.trace_id for span in spans} == {trace}
-    assert "submit support" in {span.name for span in spans}
 
 
 async def test_a_missing_extra_is_named(fleet, tmp_path):

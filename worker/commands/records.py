@@ -166,12 +166,9 @@ def graph(
 
 
 def _print_page(page: "Page[Any]", table: Any, empty: str, json: bool) -> None:
-    import shlex
-
-    from ..console.screen import Screen, print_json
+    from ..console.screen import Screen, point_to_next_page, print_json
 
     if json:
         return print_json({"items": [item.model_dump(mode="json") for item in page.items], "next": page.next})
     table(Screen(), page.items) if page.items else Screen().say(empty)
-    if page.next:
-        Screen(stderr=True).say((f"For the next page, add --after {shlex.quote(page.next)}", "dim"))
+    point_to_next_page(page.next)

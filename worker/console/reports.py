@@ -1,11 +1,10 @@
 """Runs and requests as text and as JSON."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic_core import to_jsonable_python
-from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from orchestrations import ChatMessage, OrchestrationResult, Request, RunStatus, Usage
@@ -85,7 +84,7 @@ def print_runs(screen: Screen, runs: Sequence[RunStatus]) -> None:
         [run.run_id, f"{run.app}.{run.orchestration}", run.state, str(run.turns), _age(run.created), run.task]
         for run in runs
     )
-    _table(screen, ["RUN", "ORCHESTRATION", "STATE", "TURNS", "AGE", "TASK"], rows)
+    screen.table(["RUN", "ORCHESTRATION", "STATE", "TURNS", "AGE", "TASK"], rows, fit=True)
 
 
 def print_requests(screen: Screen, requests: Sequence[Request]) -> None:
@@ -93,21 +92,7 @@ def print_requests(screen: Screen, requests: Sequence[Request]) -> None:
         [each.run_id, each.id, each.kind, each.agent or each.team, _age(each.created), _asked(each)]
         for each in requests
     )
-    _table(screen, ["RUN", "REQUEST", "KIND", "FROM", "AGE", "ASKS"], rows)
-
-
-def _table(screen: Screen, titles: list[str], rows: Iterable[list[str]]) -> None:
-    """One line a row, and only the last column is ever cut: an id is of no use unless it is whole."""
-    cells = [titles, *([one_line(cell) for cell in row] for row in rows)]
-    widths = [max(map(cell_len, column)) + 2 for column in zip(*cells, strict=True)][:-1]
-    for row in cells:
-        line = Text(style="bold" if row is titles else "")
-        for title, cell, width in zip(titles, row, widths, strict=False):
-            line.append(set_cell_size(cell, width), STATE_STYLES.get(cell) if title == "STATE" else None)
-        line.append(row[-1])
-        if screen.is_terminal:
-            line.truncate(max(screen.width, sum(widths) + 12), overflow="ellipsis")
-        screen.print(line, soft_wrap=True)
+    screen.table(["RUN", "REQUEST", "KIND", "FROM", "AGE", "ASKS"], rows, fit=True)
 
 
 def _asked(request: Request) -> str:

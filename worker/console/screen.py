@@ -2,8 +2,10 @@
 
 import json
 import shlex
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
@@ -37,6 +39,19 @@ class Screen(Console):
         for line in self.fold(text, style):
             self.print(line, soft_wrap=True)
 
+    def table(self, titles: Sequence[str], rows: Iterable[Sequence[object]], *, fit: bool = False) -> None:
+        """One line a row. `fit` cuts the last column to a terminal, but no other: an id is of use only whole."""
+        cells = [titles, *([one_line(str(cell)) for cell in row] for row in rows)]
+        widths = [max(map(cell_len, column)) + 2 for column in zip(*cells, strict=True)][:-1]
+        for row in cells:
+            line = Text(style="bold" if row is titles else "")
+            for title, cell, width in zip(titles, row, widths, strict=False):
+                line.append(set_cell_size(cell, width), STATE_STYLES.get(cell) if title == "STATE" else None)
+            line.append(row[-1])
+            if fit and self.is_terminal:
+                line.truncate(max(self.width, sum(widths) + 12), overflow="ellipsis")
+            self.print(line, soft_wrap=True)
+
     def fold(self, text: str, style: str = "") -> list[Text]:
         body = Text(printable(text).strip("\n"), style)
         lines = body.wrap(self, max(self.width - 2, 10)) if self.is_terminal else body.split()
@@ -46,6 +61,11 @@ class Screen(Console):
 def print_json(value: Any) -> None:
     """One line. Everything outside printable ASCII is escaped."""
     print(json.dumps(value), flush=True)
+
+
+def point_to_next_page(cursor: str | None) -> None:
+    if cursor:
+        Screen(stderr=True).say((f"For the next page, add --after {shlex.quote(cursor)}", "dim"))
 
 
 def compact(value: Any) -> str:

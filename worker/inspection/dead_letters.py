@@ -1,7 +1,5 @@
 """Reading dead letters, and closing them."""
 
-import shlex
-import sys
 from datetime import datetime
 from typing import Any
 
@@ -9,8 +7,9 @@ from orchestrations import NotFound
 from runtime_core import RetinueError, Runtime, SerializationError
 from runtime_core._dead_letters import DeadLetter
 
+from ..console.screen import Screen, point_to_next_page
 from ..terminal import one_line, printable
-from .output import print_json, print_table
+from .output import print_json
 
 _ERROR_WIDTH = 100
 
@@ -20,11 +19,10 @@ async def list_letters(runtime: Runtime, type: str | None, after: str | None, li
     if json:
         return print_json({"items": [_fields(letter) for letter in page.items], "next": page.next})
     if page.items:
-        print_table(("ID", "TIME", "ACTOR", "MESSAGE", "ERROR"), map(_row, page.items))
+        Screen().table(("ID", "TIME", "ACTOR", "MESSAGE", "ERROR"), map(_row, page.items))
     else:
         print("There are no dead letters.")
-    if page.next:
-        print(f"For the next page, add --after {shlex.quote(page.next)}", file=sys.stderr)
+    point_to_next_page(page.next)
 
 
 async def show_letter(runtime: Runtime, id: str, json: bool) -> None:

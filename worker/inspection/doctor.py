@@ -8,8 +8,9 @@ from orchestrations import Client
 from orchestrations._runs.names import member_type
 from runtime_core import BrokerUnavailable, ConfigurationError, Runtime
 
+from ..console.screen import Screen
 from ..settings import Settings
-from .output import print_json, print_table
+from .output import print_json
 
 _EXAMPLES = 5
 
@@ -30,7 +31,7 @@ def show_findings(findings: Sequence[Finding], json: bool) -> None:
     if json:
         return print_json({"findings": [finding._asdict() for finding in findings]})
     rows = ((finding.check, finding.status, f"{finding.detail} {finding.advice}".strip()) for finding in findings)
-    print_table(("CHECK", "STATUS", "FINDING"), rows)
+    Screen().table(("CHECK", "STATUS", "FINDING"), rows)
 
 
 async def _hosts(runtime: Runtime) -> list[Finding]:

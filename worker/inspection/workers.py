@@ -5,7 +5,8 @@ from dataclasses import asdict
 
 from runtime_core import Runtime
 
-from .output import print_json, print_table
+from ..console.screen import Screen
+from .output import print_json
 
 
 async def show_workers(runtime: Runtime, json: bool) -> None:
@@ -16,7 +17,7 @@ async def show_workers(runtime: Runtime, json: bool) -> None:
         queues = [asdict(queue) | {"hosts": hosts[queue.type]} for queue in backlog]
         return print_json({"processes": processes, "backlog": queues})
     if processes:
-        print_table(
+        Screen().table(
             ("PROCESS", "BUSY", "HEARTBEAT", "HOSTS"),
             ((p.name, f"{p.busy}/{p.slots}", f"{p.silent_for:.1f} s ago", ", ".join(p.types)) for p in processes),
         )
@@ -24,7 +25,7 @@ async def show_workers(runtime: Runtime, json: bool) -> None:
         print("No process hosts anything in this namespace: start `retinue worker` and `retinue coordinator`.")
     if backlog:
         print()
-        print_table(
+        Screen().table(
             ("TYPE", "HOSTS", "READY", "RETRYING", "BLOCKED"),
             ((queue.type, hosts[queue.type], queue.ready, queue.retrying, queue.blocked) for queue in backlog),
         )
