@@ -99,8 +99,9 @@ class MemoryBroker:
     def progress(self, lease: Lease, journal: Mapping[str, bytes], writes: Sequence[Write]) -> Awaitable[bool]:
         def transition() -> bool:
             self.namespace.owned(lease).journal.update(journal)
+            live = not self.namespace.cancelled(lease.marks)
             self.namespace.apply(writes)
-            return not self.namespace.cancelled(lease.marks)
+            return live
 
         return self._perform(transition)
 

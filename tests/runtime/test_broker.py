@@ -129,3 +129,9 @@ async def test_a_busy_actor_goes_to_the_end_of_the_queue(rig):
         order.append(claim.envelope)
         await rig.broker.commit(claim.lease, None, [])
     assert order == [b"1", b"3", b"2"]
+
+
+async def test_progress_reports_the_marks_as_they_were_before_its_own_writes(rig):
+    claim = await rig.claim("cart/a", b"1", ["a/job"])
+    assert await rig.broker.progress(claim.lease, {}, [Cancel("a/job")])
+    assert not await rig.broker.progress(claim.lease, {}, [])

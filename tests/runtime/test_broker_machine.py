@@ -4,7 +4,7 @@ import asyncio
 import uuid
 from contextlib import AsyncExitStack
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
@@ -132,6 +132,11 @@ async def finished(operation):
 
 def test_redis_and_memory_agree_on_any_sequence_of_operations(redis_url):
     options = settings(
-        max_examples=25, stateful_step_count=30, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+        max_examples=25,
+        stateful_step_count=30,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.generate],  # to shrink a failure takes minutes
     )
     run_state_machine_as_test(lambda: Brokers(redis_url), settings=options)
