@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import inspect
+import re
 import typing
 from functools import cached_property
 from pathlib import Path
@@ -58,6 +59,10 @@ def members(name, cls):
         yield from (f"{name}.{field.name}" for field in dataclasses.fields(cls) if field.name[0] != "_")
     if any("__init__" in vars(base) for base in ours) and not getattr(cls, "_is_protocol", False):
         yield from parameters(name, cls.__init__)
+    for base in ours:
+        if "__init__" in vars(base) and not dataclasses.is_dataclass(base) and not getattr(base, "_is_protocol", False):
+            attributes = re.findall(r"self\.([a-z]\w*)(?:: [^=]+)? = ", inspect.getsource(base.__init__))
+            yield from (f"{name}.{attribute}" for attribute in attributes)
     for member in {member for base in ours for member in vars(base) if not member.startswith(("_", "model_"))}:
         value = inspect.getattr_static(cls, member)
         if isinstance(value, property | cached_property):
