@@ -1,7 +1,7 @@
 """One process's view of a `MemoryNamespace`."""
 
 import asyncio
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
@@ -23,7 +23,7 @@ class MemoryBroker:
         self.namespace = namespace
         self.listener: Listener | None = None
         self._backlog = backlog
-        self._types: deque[str] = deque()
+        self._types: set[str] = set()
         self._polling = False
 
     async def open(self, listener: Listener) -> None:
@@ -37,7 +37,7 @@ class MemoryBroker:
         self.namespace.evict(self, crashed=False)
 
     async def host(self, types: Sequence[str]) -> None:
-        self._types = deque(types)
+        self._types = set(types)
         self.poll()
 
     def signal(self, deliver: Callable[[Listener], None]) -> None:
@@ -51,11 +51,11 @@ class MemoryBroker:
 
     def _claim(self) -> None:
         self._polling = False
-        misses = 0
-        while self.listener and self.listener.free_slots() and misses < len(self._types):
-            self._types.rotate()
-            claim = self.namespace.claim(self._types[0], self)
-            misses = 0 if claim else misses + 1
+        while self.listener and self.listener.free_slots():
+            type = next((type for type in self.namespace.ready if type in self._types), None)
+            if type is None:
+                return
+            claim = self.namespace.claim(type, self)
             if claim:
                 self.listener.on_claim(claim)
 
@@ -173,7 +173,7 @@ class MemoryBroker:
             (type_of(actor), "ready" if not box.rest else "blocked" if box.rest.blocked else "retrying")
             for actor, box in self.namespace.mailboxes.items()
         )
-        types = {*self.namespace.ready, *(name for each in self.namespace.processes.values() for name in each._types)}
+        types = {type for type, _ in counts}.union(*(each._types for each in self.namespace.processes.values()))
         return [Backlog(t, counts[t, "ready"], counts[t, "retrying"], counts[t, "blocked"]) for t in sorted(types)]
 
     async def blocked(self, actor: str) -> str:

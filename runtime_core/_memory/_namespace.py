@@ -79,10 +79,12 @@ class MemoryNamespace:
         return sorted(matching - {write.sender})
 
     def claim(self, type: str, holder: "MemoryBroker") -> Claim | None:
-        queue = self.ready.get(type)
+        queue = self.ready.pop(type, None)
         while queue:
             actor, box = queue.popleft()
             if self.mailboxes.get(actor) is box:
+                if queue:  # at the back, so that types take turns
+                    self.ready[type] = queue
                 box.token, box.holder = new_id(), holder
                 mail = box.mail[0]
                 lease = Lease(actor, box.token, "", mail.marks)
