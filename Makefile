@@ -5,6 +5,9 @@ BIN := $(VENV)/bin
 UV := .tools/bin/uv
 READY := $(VENV)/.ready
 
+# Else every process that a test starts would compile its libraries again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-real-model lint format chaos bench
 
 demo: $(READY)

@@ -12,6 +12,7 @@ OUTAGES = (RedisError, OSError, TimeoutError)
 
 _REMIND = 30.0
 _ACL = "check the user and password in the URL, and the user's ACL"
+_NEVER_REACHED = "start Redis or correct the URL; `retinue dev` brings its own"
 _LASTING = {
     "NOPERM": _ACL,
     "WRONGTYPE": "something else wrote to this namespace's keys, so delete that key or use another namespace",
@@ -45,8 +46,9 @@ def remedy(error: Exception) -> str | None:
     return _LASTING.get(_code(error))
 
 
-def explain(where: object, error: Exception) -> str:
-    otherwise = "try again later" if _code(error) else "start Redis or correct the URL; `retinue dev` brings its own"
+def explain(where: object, error: Exception, *, reached_before: bool = False) -> str:
+    unreachable = "check Redis and the network" if reached_before else _NEVER_REACHED
+    otherwise = "try again later" if _code(error) else unreachable
     advice = remedy(error) or _PASSING.get(_code(error), otherwise)
     return f"Cannot use Redis at {where} ({str(error).rstrip('.') or 'no answer in time'}): {advice}."
 
@@ -74,7 +76,7 @@ class Outage:
         lasting = remedy(error) is not None
         if not self._quiet and (self.length - self._logged >= _REMIND or lasting > self._lasting):
             level = logging.ERROR if lasting else logging.WARNING
-            logger.log(level, "%s %s", explain(self._where, error), self._consequence)
+            logger.log(level, "%s %s", explain(self._where, error, reached_before=True), self._consequence)
             self._logged, self._lasting = self.length, lasting
 
     def pause(self) -> float:

@@ -108,7 +108,8 @@ async def returns_an_object(self, message, ctx):
 @pytest.mark.parametrize(
     "handler", [exits, raises_cancelled, cancels_itself, raises_unprintable, raises_half_a_character, returns_an_object]
 )
-async def test_however_a_handler_ends_its_message_is_settled(runtime, handler):
+async def test_however_a_handler_ends_its_message_is_settled(runtime, handler, caplog):
+    caplog.set_level("CRITICAL", "retinue")  # xdist cannot pass on a log that holds half a character
     box = await inbox(runtime)
     await runtime.tell("go", await actor(runtime, handler), reply_to=box.id)
     assert (await box.next()).status == "failed"
