@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from itertools import cycle
 from typing import Any
 
+import hiredis
 from redis.asyncio.connection import AbstractConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
@@ -32,7 +33,7 @@ _FIXED: dict[str, Any] = {
 
 
 async def ask(connection: AbstractConnection, *words: Any) -> Any:
-    await connection.send_packed_command(b"".join(connection.pack_command(*words)), check_health=False)
+    await connection.send_packed_command(hiredis.pack_command(words), check_health=False)
     return await connection.read_response()
 
 

@@ -26,13 +26,16 @@ for i, operation in ipairs(cmsgpack.unpack(ARGV[3])) do
   local name = operation[1]
   if repeated and operations[name] then
     results[i], to_store[i] = repeated[i], repeated[i]
+    if name == 'claim' and not repeated[i].refused then
+      results[i] = claim_again(repeated[i])
+    end
   else
     local ran, result = pcall(operations[name] or queries[name], unpack(operation, 2))
     if not ran then
       result = refusal('error', type(result) == 'table' and result.err or tostring(result))
     end
     results[i] = result
-    to_store[i] = operations[name] ~= nil and result
+    to_store[i] = name == 'claim' and ran and leases_of(result) or operations[name] ~= nil and result
     wrote = wrote or operations[name] and (name ~= 'claim' or not ran or #result[1] > 0)
   end
 end

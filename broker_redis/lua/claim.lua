@@ -24,24 +24,47 @@ local function read_ready(type, count)
   return read and read[1][2] or {}
 end
 
-local function grant(type, entry, nonce)
-  local actor = entry[2][2]
+-- The actor's turn under `token`, if its record says `expected`. Also returns the key of that record.
+local function read_turn(actor, expected, token)
   local _, scope = split(actor)
-  local key = SCOPE .. scope
   local head = call('XRANGE', MAILBOX .. actor, '-', '+', 'COUNT', '1')[1]
   local marks = head and head[2][4] and cmsgpack.unpack(head[2][4]) or {}
   local record, mark = read_record(scope, marks, { QUEUE .. actor, STATE .. actor, TRIES .. actor })
-  if record[1] ~= '' then
-    return -- its scope was deleted after it became ready
+  if record[1] ~= expected then
+    return -- its scope was deleted, or its lease has ended
   elseif not head then
-    call('HDEL', key, QUEUE .. actor)
+    call('HDEL', SCOPE .. scope, QUEUE .. actor)
     return
   end
-  local token = process .. ' ' .. entry[1] .. ' ' .. nonce .. stamp() -- two ready queues can give out one entry id
   local journal = record[3] and call('HGETALL', JOURNAL .. actor)
-  local claim = { actor, token, head[1], marks, head[2][2], record[2], record[3], journal, mark }
-  call('HSET', key, QUEUE .. actor, token)
+  return { actor, token, head[1], marks, head[2][2], record[2], record[3], journal, mark }, SCOPE .. scope
+end
+
+local function grant(entry, nonce)
+  local actor = entry[2][2]
+  local token = process .. ' ' .. entry[1] .. ' ' .. nonce .. stamp() -- two ready queues can give out one entry id
+  local claim, key = read_turn(actor, '', token)
+  if claim then
+    call('HSET', key, QUEUE .. actor, token)
+  end
   return claim
+end
+
+-- Only the leases are kept for a resend. With their messages and states, they would double the AOF.
+local function leases_of(claimed)
+  local leases = {}
+  for i, claim in ipairs(claimed[1]) do
+    leases[2 * i - 1], leases[2 * i] = claim[1], claim[2]
+  end
+  return { leases, claimed[2] }
+end
+
+local function claim_again(stored)
+  local claims = {}
+  for i = 1, #stored[1], 2 do
+    claims[#claims + 1] = read_turn(stored[1][i], stored[1][i + 1], stored[1][i + 1])
+  end
+  return { claims, stored[2] }
 end
 
 -- An actor whose keys something else has taken waits, visibly, until they are put right.
@@ -72,7 +95,7 @@ function operations.claim(slots, hot, others, nonce)
     for _, entry in ipairs(entries) do
       local granted, claim = true, nil
       if size < LARGEST_ANSWER then
-        granted, claim = pcall(grant, type, entry, nonce)
+        granted, claim = pcall(grant, entry, nonce)
       else
         enqueue(type, entry[2][2])
       end

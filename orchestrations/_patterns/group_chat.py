@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Chat(BaseModel):
-    manager: dict[str, JsonValue]
+    manager: dict[str, Any]
     interactive: bool
     rounds: int = 0
 

@@ -17,6 +17,8 @@ from .team import Team, current_team
 
 T = TypeVar("T")
 
+_IMMUTABLE = str, int, float, bool, type(None)
+
 
 async def run_hook(hook: Callable[..., Any], gives: type[T], *arguments: Any) -> T:
     result = await resolved(hook(*arguments))
@@ -71,7 +73,8 @@ class ManagerTemplate(BaseModel):
         """A copy with the saved values. Fields that were added or removed since do no harm."""
         copy = self.model_copy()
         for name, value in saved.items():
-            if name in fields:
+            current = vars(copy).get(name)
+            if name in fields and not (type(value) in _IMMUTABLE and type(value) is type(current) and value == current):
                 self.__pydantic_validator__.validate_assignment(copy, name, value, strict=False)
         return copy
 
