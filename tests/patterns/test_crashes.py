@@ -209,4 +209,4 @@ async def test_a_crash_at_any_write_changes_nothing_and_repeats_no_recorded_call
         assert [seen for _, seen in outcomes] == [undisturbed] * 2, f"after a crash at write {fatal}"
         if not any(died for died, _ in outcomes):
             break
-    assert fatal >= 8
+    assert fatal >= 7  # the shortest run has five commits and two steps; events may add writes of their own
