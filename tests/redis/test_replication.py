@@ -156,8 +156,9 @@ async def test_planned_failover_is_followed_while_the_old_primary_still_answers(
     await answers(sentinel, "SENTINEL", "FAILOVER", "main", containing="OK")
 
     async def moved():
-        clients = await ask(replica.url, "CLIENT", "LIST")
-        return b"cmd=eval" in clients and b"ssub=2" in clients
+        with suppress(RedisError):  # the promotion closes every connection, this one too
+            clients = await ask(replica.url, "CLIENT", "LIST")
+            return b"cmd=eval" in clients and b"ssub=2" in clients
 
     await eventually(moved)
     await runtime.store.backlog()
