@@ -85,7 +85,7 @@ async def test_a_refund_is_submitted_watched_reloaded_and_approved_in_the_browse
         await page.keyboard.press("Control+Enter")
         said = page.locator(".turn .body > .text")
         await expect(said).to_have_text(["Order 17 arrived broken.", "I am sorry"])
-        await expect(page.locator(".member[data-state=active] text")).to_have_text("refunds")
+        await expect(page.locator(".member[data-state=active] text")).to_have_text(["refunds"])
 
         await page.reload()
         await expect(said).to_have_text(["Order 17 arrived broken.", "I am sorry"])
