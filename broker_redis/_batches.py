@@ -36,6 +36,8 @@ class Operation(NamedTuple):
 
 
 class Batches:
+    """Owns the connection on which a process runs the script, and the operations that wait for it."""
+
     def __init__(
         self,
         endpoint: Endpoint,

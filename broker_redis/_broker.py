@@ -8,12 +8,13 @@ from contextlib import suppress
 import msgpack
 
 from runtime_core import BrokerUnavailable
-from runtime_core._broker import Backlog, Lease, Listener, ProcessInfo, Rest, StoredDocument
+from runtime_core._broker import Backlog, HandBack, Lease, Listener, ProcessInfo, StoredDocument
 from runtime_core._writes import Guard, Write
 
 from ._endpoint import Endpoint
 from ._health import examine
-from ._session import Session, fields
+from ._requests import fields
+from ._session import Session
 
 logger = logging.getLogger("retinue.redis")
 
@@ -66,7 +67,7 @@ class RedisBroker:
                 logger.warning("Redis at %s can lose data. %s %s", self.endpoint, finding.detail, finding.advice)
 
     def poll(self) -> None:
-        self._session.poll()
+        self._session.claims.poll()
 
     def write(self, guard: Guard, writes: Sequence[Write], *, admit: bool) -> Awaitable[bool]:
         return self._session.request("write", guard, writes, admit and self._backlog, admit=admit)
@@ -77,8 +78,8 @@ class RedisBroker:
     def commit(self, lease: Lease, state: bytes | None, writes: Sequence[Write]) -> Awaitable[None]:
         return self._session.request("commit", lease, state or False, writes, patient=True)
 
-    def release(self, lease: Lease, rest: Rest) -> Awaitable[None]:
-        return self._session.request("release", lease, rest, patient=True)
+    def release(self, lease: Lease, hand_back: HandBack) -> Awaitable[None]:
+        return self._session.request("release", lease, hand_back, patient=True)
 
     async def journal(self, actor: str) -> dict[str, bytes]:
         return fields(await self._session.request("journal", actor, patient=True))

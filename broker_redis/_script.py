@@ -1,4 +1,12 @@
-"""The one script that runs every batch, put together from the files in lua/."""
+"""The one script that runs every batch, put together from the modules in lua/.
+
+Redis has no `require`, so each module says in its header what it shares, and sees no other name of another module:
+
+    -- uses mail: enqueue, subscribers
+    -- offers: apply
+
+A name is passed by value, so state that modules share is kept in tables.
+"""
 
 import re
 from functools import cache
@@ -10,12 +18,37 @@ from runtime_core._writes import DEDUPLICATION_MS, TOMBSTONE_MS
 
 from ._keys import KEYS, SHARDS, Keys
 
-_PARTS = ("prelude", "mail", "leases", "logs", "documents", "scopes", "writes", "turns", "claim", "fleet", "batch")
+MODULES = (
+    *("prelude", "mail", "leases", "logs", "documents", "scopes", "writes"),
+    *("turns", "claim", "timers", "fleet", "batch"),
+)
+"""Each may use those before it."""
+
+
+def source_of(module: str) -> str:
+    return (files(__package__) / "lua" / f"{module}.lua").read_text("utf-8")
+
+
+def uses(source: str) -> dict[str, str]:
+    """The names that a module takes from others, each with the module that offers it."""
+    lines = re.findall(r"^-- uses (\w+): (.*)", source, re.MULTILINE)
+    return {name: module for module, names in lines for name in names.split(", ")}
+
+
+def offers(source: str) -> list[str]:
+    return [name for names in re.findall(r"^-- offers: (.*)", source, re.MULTILINE) for name in names.split(", ")]
 
 
 @cache
 def _body() -> str:
-    return "\n".join((files(__package__) / "lua" / f"{part}.lua").read_text("utf-8") for part in _PARTS)
+    """Each module is a block. What it offers leaves the block in a local named `module__name`."""
+    lines: list[str] = []
+    for module in MODULES:
+        source = source_of(module)
+        lines += [f"local {module}__{name}" for name in offers(source)]
+        lines += ["do", *(f"local {name} = {other}__{name}" for name, other in uses(source).items()), source]
+        lines += [*(f"{module}__{name} = {name}" for name in offers(source)), "end"]
+    return "\n".join(lines)
 
 
 class Script:

@@ -2,6 +2,7 @@
 
 from ._agents.chat import ChatAgent
 from ._agents.function import FunctionAgent
+from ._agents.member import MemberInfo
 from ._agents.middleware import Middleware, ModelContext
 from ._budget import Budget
 from ._errors import (
@@ -45,18 +46,19 @@ from ._patterns.sequential import SequentialOrchestration
 from ._patterns.team import Team
 from ._patterns.transforms import structured_outputs_transform
 from ._requests import Answer, Deadline, Request
-from ._runs.app import App
-from ._runs.client import Client
-from ._runs.events import Event
-from ._runs.records import RunStatus
-from ._runs.result import OrchestrationResult
-from ._runs.wire import RunEnded
+from ._runs.client.client import Client
+from ._runs.client.result import OrchestrationResult
+from ._runs.hosting.app import App
+from ._runs.stored.events import Event
+from ._runs.stored.records import AppInfo, RunStatus
+from ._runs.stored.wire import RunEnded
 from ._tools.mcp import MCPServer
 from ._tools.tool import Tool, ToolContext, tool
 
 __all__ = [
     "Answer",
     "App",
+    "AppInfo",
     "Ask",
     "BooleanResult",
     "Budget",
@@ -81,6 +83,7 @@ __all__ = [
     "MagenticContext",
     "MagenticManagerBase",
     "MagenticOrchestration",
+    "MemberInfo",
     "MessageResult",
     "Middleware",
     "Model",

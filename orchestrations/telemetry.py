@@ -4,6 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 from runtime_core import ConfigurationError, Runtime
+from runtime_core.internal import observers
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -31,4 +32,4 @@ def instrument(
 
     if content is None:
         content = os.environ.get(_CONTENT, "").strip().lower() in ("true", "span_only", "span_and_event")
-    runtime._post.observer = Tracing(tracer_provider, runtime.name, content)
+    observers(runtime).add(Tracing(tracer_provider, runtime.name, content))

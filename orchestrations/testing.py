@@ -18,8 +18,8 @@ from ._models.protocol import ModelRequest, ModelResponse
 __all__ = ["ScriptedModel", "call"]
 
 Part: TypeAlias = str | ToolCall | BaseModel | dict[str, Any]
-Reply: TypeAlias = Part | list[Part] | ModelResponse | Exception
-Script: TypeAlias = Reply | Callable[[ModelRequest], Reply | Awaitable[Reply]]
+ScriptedReply: TypeAlias = Part | list[Part] | ModelResponse | Exception
+Script: TypeAlias = ScriptedReply | Callable[[ModelRequest], ScriptedReply | Awaitable[ScriptedReply]]
 
 
 def call(name: str, /, **arguments: Any) -> ToolCall:

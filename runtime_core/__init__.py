@@ -2,9 +2,11 @@
 
 from ._addresses import AgentId, AgentType, TopicId
 from ._agent import BaseAgent
+from ._broker import Backlog
 from ._cancellation import CancellationToken
 from ._context import MessageContext
 from ._core import CoreRuntime
+from ._dead_letters import DeadLetter
 from ._effects import Effects
 from ._envelope import Outcome
 from ._errors import (
@@ -31,6 +33,7 @@ from ._subscriptions import Subscription, TypePrefixSubscription, TypeSubscripti
 __all__ = [
     "AgentId",
     "AgentType",
+    "Backlog",
     "BaseAgent",
     "BrokerUnavailable",
     "CallCycle",
@@ -40,6 +43,7 @@ __all__ = [
     "CodeMissing",
     "ConfigurationError",
     "CoreRuntime",
+    "DeadLetter",
     "DropMessage",
     "Effects",
     "HandlerFailed",

@@ -26,10 +26,10 @@ class Claim(NamedTuple):
     cancelled: bool
 
 
-class Rest(NamedTuple):
-    """Why a message stays at the head of its mailbox without a lease, and for how many milliseconds."""
+class HandBack(NamedTuple):
+    """How a turn gives its message back unhandled. The message stays at the head of its mailbox."""
 
-    delay: int = 0
+    delay: int = 0  # milliseconds until any process may claim it again
     reason: str = ""
     failed: bool = False  # counts as a try
     blocked: bool = False  # only other code can handle it
@@ -130,7 +130,7 @@ class Broker(Protocol):
             WorkCancelled: One of `lease.marks` is cancelled. Nothing was written.
         """
 
-    def release(self, lease: Lease, rest: Rest) -> Awaitable[None]:
+    def release(self, lease: Lease, hand_back: HandBack) -> Awaitable[None]:
         """Give up the lease, and keep the message and its journal."""
 
     async def journal(self, actor: str) -> dict[str, bytes]: ...

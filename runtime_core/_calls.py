@@ -8,6 +8,7 @@ from typing import Any
 from ._addresses import AgentId
 from ._broker import PENDING, Broker
 from ._cancellation import CancellationToken
+from ._encoder import Encoder, OutgoingMessage
 from ._envelope import FORMAT, Envelope, decode_envelope, new_id
 from ._errors import (
     BrokerUnavailable,
@@ -21,8 +22,8 @@ from ._errors import (
     RetinueError,
     SerializationError,
 )
+from ._intervention import Interventions
 from ._journal import OVERDUE
-from ._post import Letter, Post
 from ._turn import Turn
 from ._writes import Guard, Write
 
@@ -48,10 +49,15 @@ def _time_out(waiter: asyncio.Future[bytes | RetinueError], recipient: AgentId, 
 
 
 class Calls:
-    def __init__(self, broker: Broker, post: Post, cancel: Callable[[str], object]) -> None:
+    """The calls that one process is waiting for, whether a turn made them or code outside any turn."""
+
+    def __init__(
+        self, broker: Broker, encoder: Encoder, interventions: Interventions, cancel: Callable[[str], object]
+    ) -> None:
         self._cancel = cancel
         self._broker = broker
-        self._post = post
+        self._encoder = encoder
+        self._interventions = interventions
         self._waiting: dict[str, asyncio.Future[bytes | RetinueError]] = {}
 
     def __len__(self) -> int:
@@ -79,7 +85,7 @@ class Calls:
         token: CancellationToken | None,
         timeout: float,
     ) -> Any:
-        name, payload = self._post.types.encode(message)
+        name, payload = self._encoder.types.encode(message)
         call_id = new_id()
         envelope = Envelope(
             FORMAT,
@@ -88,7 +94,7 @@ class Calls:
             name,
             payload,
             sender,
-            self._post.trace(),
+            self._encoder.trace_context(),
             call_id=call_id,
             caller=self._broker.process_id,
             deadline=time.time() + timeout,
@@ -124,7 +130,7 @@ class Calls:
         if str(recipient) in chain:
             cycle = " -> ".join([*chain[chain.index(str(recipient)) :], str(recipient)])
             raise CallCycle(f"These calls would wait for each other for ever: {cycle}. Use tell for one of them.")
-        name, payload = self._post.types.encode(message)
+        name, payload = self._encoder.types.encode(message)
         call_id = journal.call_id(recipient, name, message_id)
         reply: bytes | RetinueError | None = journal.entries.get(call_id)
         if reply is not None and OVERDUE + call_id in journal.entries:
@@ -147,7 +153,7 @@ class Calls:
                         name,
                         payload,
                         lease.actor,
-                        self._post.trace(),
+                        self._encoder.trace_context(),
                         call_id=call_id,
                         chain=chain,
                         deadline=time.time() + timeout,
@@ -163,7 +169,7 @@ class Calls:
                 if self._waiting.get(call_id) is waiter:  # else the turn's successor here waits for it
                     del self._waiting[call_id]
             if isinstance(reply, CallTimeout):
-                await journal.record({OVERDUE + call_id: b"1"}, with_letters=False)
+                await journal.record({OVERDUE + call_id: b"1"}, with_messages=False)
         try:
             return self._result(reply, recipient)
         except RetinueError:
@@ -172,8 +178,8 @@ class Calls:
             raise
 
     async def _write(self, recipient: AgentId, envelope: Envelope, marks: list[str]) -> Write:
-        letter = Letter(recipient, envelope, self._post.encode(envelope), marks)
-        return (await self._post.intervene(letter) if self._post.interventions else letter).write()
+        outgoing = OutgoingMessage(recipient, envelope, self._encoder.encode(envelope), marks)
+        return await self._interventions.write_for(outgoing)
 
     def _expect(
         self, call_id: str, recipient: AgentId, timeout: float
@@ -201,6 +207,6 @@ class Calls:
                 raise _KEPT_TYPES[response.error_type](response.error.partition(": ")[2])
             raise HandlerFailed(f"{recipient} raised {response.error}", response.error_type)
         try:
-            return self._post.types.decode(response.type_name, response.payload)
+            return self._encoder.types.decode(response.type_name, response.payload)
         except CodeMissing as error:
             raise SerializationError(f"Cannot read the reply of {recipient}. {error}") from None

@@ -1,16 +1,14 @@
 """What a handler knows about its message, and can do during its turn."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from ._addresses import AgentId, TopicId
 from ._cancellation import CancellationToken
+from ._effects import Effects
 from ._envelope import Envelope
 from ._errors import ConfigurationError
-
-if TYPE_CHECKING:
-    from ._effects import Effects
-    from ._journal import Journal
+from ._journal import Journal
 
 T = TypeVar("T")
 
@@ -20,7 +18,7 @@ class MessageContext:
 
     __slots__ = ("_envelope", "_journal", "_token")
 
-    def __init__(self, envelope: Envelope, journal: "Journal | None" = None) -> None:
+    def __init__(self, envelope: Envelope, journal: Journal | None = None) -> None:
         self._envelope = envelope
         self._journal = journal
         self._token: CancellationToken | None = None
@@ -56,7 +54,7 @@ class MessageContext:
         return 1 + claim.failures + claim.crashes
 
     @property
-    def effects(self) -> "Effects":
+    def effects(self) -> Effects:
         """The writes that land when this turn commits."""
         journal = self._turn()
         if journal.closed:
@@ -92,7 +90,7 @@ class MessageContext:
         """Append to a log now, not at commit. With `keep`, the entry goes after that many seconds."""
         self._turn().emit(scope, log, entry, keep)
 
-    def _turn(self) -> "Journal":
+    def _turn(self) -> Journal:
         if self._journal is None:
             raise ConfigurationError("This context belongs to no turn: only a handler's context can do that.")
         return self._journal

@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
+from ._actor import Actor, AgentMetadata
 from ._addresses import AgentId, AgentType, TopicId
-from ._agent import AgentMetadata, BaseAgent
 from ._cancellation import CancellationToken
 from ._subscriptions import Subscription
 
-A = TypeVar("A", bound=BaseAgent)
+A = TypeVar("A", bound=Actor)
 
 
 @runtime_checkable

@@ -1,18 +1,19 @@
 """Writes that land together or not at all."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
 
 from ._addresses import AgentId, TopicId, check_text, check_type
 from ._codec import pack
+from ._encoder import Encoder, OutgoingMessage
 from ._envelope import FORMAT, Envelope, new_id
 from ._errors import ConfigurationError
-from ._post import Letter
 from ._writes import Append, Cancel, DeleteScope, Guard, Later, OpenScope, Put, Remove, Require, Write, milliseconds
 
-if TYPE_CHECKING:
-    from ._post import Post
+ToWrites: TypeAlias = Callable[[Sequence[OutgoingMessage]], Awaitable[list[Write]]]
+"""Passes messages through the runtime's intervention handlers, and gives the writes that deliver them."""
 
 
 def _check_delay(delay: float) -> float:
@@ -28,11 +29,11 @@ class Effects:
     A mark is any `scope/name`. Cancelling it stops the messages that carry it and the work they caused.
     """
 
-    def __init__(self, post: "Post", sender: str = "", marks: Sequence[str] = ()) -> None:
-        self._post = post
+    def __init__(self, post: Encoder, sender: str = "", marks: Sequence[str] = ()) -> None:
+        self._encoder = post  # the parameter's name is released
         self._sender = sender
         self._marks = marks
-        self._letters: list[Letter] = []
+        self._messages: list[OutgoingMessage] = []
         self._writes: list[Write] = []
         self._required: list[Require] = []
         self._uncancelled: list[str] = []
@@ -68,7 +69,7 @@ class Effects:
         if mark is not None:
             check_text(mark, "A mark")
         inherited = () if detached else self._marks
-        name, payload = self._post.types.encode(message)
+        name, payload = self._encoder.types.encode(message)
         direct = isinstance(to, AgentId)
         envelope = Envelope(
             FORMAT,
@@ -77,7 +78,7 @@ class Effects:
             name,
             payload,
             self._sender,
-            self._post.trace(),
+            self._encoder.trace_context(),
             "" if direct else str(to),
             str(reply_to) if reply_to else "",
             inherited if reply_to else (),
@@ -85,7 +86,9 @@ class Effects:
         )
         marks = [*inherited, mark] if mark else inherited
         dedupe = f"{envelope.kind}:{len(message_id)}:{message_id}:{to}" if message_id else ""
-        return self._add(Letter(to, envelope, self._post.encode(envelope), marks, dedupe, _check_delay(delay)))
+        return self._add(
+            OutgoingMessage(to, envelope, self._encoder.encode(envelope), marks, dedupe, _check_delay(delay))
+        )
 
     def append(self, scope: str, log: str, entry: Any) -> None:
         """Add plain data to a log. Its entries are numbered from 1."""
@@ -101,7 +104,7 @@ class Effects:
             check_type(scope, "A scope")
         if tags and not all(isinstance(text, str) for pair in tags.items() for text in pair):
             raise ConfigurationError(f"Tags and their values must be text, not {tags!r}.")
-        data = self._post.limits._fit(pack(body, "the document"), "The document")
+        data = self._encoder.limits._fit(pack(body, "the document"), "The document")
         self._write(Put(kind, id, scope, dict(tags or {}), data))
 
     def delete_document(self, kind: str, id: str) -> None:
@@ -133,28 +136,52 @@ class Effects:
     def later(self, scope: str, delay: float) -> "Effects":
         """Effects that land after `delay` seconds, if their conditions hold and `scope` still exists."""
         check_type(scope, "A scope")
-        effects = Effects(self._post, self._sender, self._marks)
+        effects = Effects(self._encoder, self._sender, self._marks)
         self._scheduled.append((scope, _check_delay(delay), effects))
         return effects
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """If the block raises, all that it added to these effects is taken back. Do not await inside it."""
+        restore = self._snapshot()
+        try:
+            yield
+        except BaseException:
+            restore()
+            raise
+
+    def _snapshot(self) -> Callable[[], None]:
+        """Returns a function that puts these effects back as they are now."""
+        parts: list[list[Any]] = [self._messages, self._writes, self._required, self._uncancelled, self._scheduled]
+        lengths = [len(part) for part in parts]
+        timers = [effects._snapshot() for _, _, effects in self._scheduled]
+
+        def restore() -> None:
+            for part, length in zip(parts, lengths, strict=True):
+                del part[length:]
+            for restore_timer in timers:
+                restore_timer()
+
+        return restore
 
     def _write(self, write: Write) -> None:
         self._writes.append(write)
 
-    def _add(self, letter: Letter) -> str:
-        self._letters.append(letter)
-        return letter.envelope.id
+    def _add(self, outgoing: OutgoingMessage) -> str:
+        self._messages.append(outgoing)
+        return outgoing.envelope.id
 
     def _entry(self, scope: str, log: str, entry: Any, keep: float = 0.0) -> Append:
         check_type(scope, "A scope")
         check_text(log, "A log's name")
-        data = self._post.limits._fit(pack(entry, "the log entry"), "The log entry")
+        data = self._encoder.limits._fit(pack(entry, "the log entry"), "The log entry")
         return Append(scope, log, data, milliseconds(_check_delay(keep)) if keep else 0)
 
     def _guard(self) -> Guard:
         return Guard(self._required, self._uncancelled)
 
-    async def _seal(self) -> list[Write]:
-        writes = self._writes + await self._post.writes(self._letters)
+    async def _seal(self, to_writes: ToWrites) -> list[Write]:
+        writes = self._writes + await to_writes(self._messages)
         for scope, delay, effects in self._scheduled:
-            writes.append(Later(scope, milliseconds(delay), effects._guard(), await effects._seal()))
+            writes.append(Later(scope, milliseconds(delay), effects._guard(), await effects._seal(to_writes)))
         return writes

@@ -9,8 +9,10 @@ from typing import Any
 
 from ._broker import Broker, Claim, Lease
 from ._calls import Calls
+from ._encoder import Encoder
 from ._instances import Instances
-from ._post import Post
+from ._intervention import Interventions
+from ._observer import Observers
 from ._turn import Turn
 from ._writes import Cancel, Guard
 
@@ -22,10 +24,17 @@ _UNWIND = 5.0  # seconds that interrupted turns get to hand their messages back
 
 
 class Engine:
+    """Owns a process's turns and slots. The broker gives it claims and signals, and it starts a `Turn` for each claim.
+
+    The runtime makes one, and tells it when to claim and when to drain.
+    """
+
     def __init__(
         self,
         broker: Broker,
-        post: Post,
+        encoder: Encoder,
+        interventions: Interventions,
+        observers: Observers,
         instances: Instances,
         name: str,
         slots: int,
@@ -33,9 +42,11 @@ class Engine:
         spawn: Callable[[Coroutine[Any, Any, Any]], object],
     ) -> None:
         self.broker = broker
-        self.post = post
+        self.encoder = encoder
+        self.interventions = interventions
+        self.observers = observers
         self.instances = instances
-        self.calls = Calls(broker, post, self.cancel)
+        self.calls = Calls(broker, encoder, interventions, self.cancel)
         self.name = name
         self.slots = slots
         self.claiming = False
@@ -102,7 +113,7 @@ class Engine:
 
     def admit_suspect(self, turn: Turn) -> bool:
         """Suspects run one at a time, so that only the guilty one reaches the limit of crashes."""
-        if turn.claim.crashes < max(1, self.post.limits.crashes // 2):
+        if turn.claim.crashes < max(1, self.encoder.limits.crashes // 2):
             return True
         first = self._suspect = self._suspect or turn
         # What the first one waits for must run beside it, or neither would end.

@@ -49,9 +49,13 @@ class CodeMissing(RetinueError):
     """This process lacks the code for a message. Raised in a turn, the message waits for another."""
 
 
-class LeaseLost(RetinueError):
+class TurnInterrupted(RetinueError):
+    """A turn was cut short through no fault of its handler: by a cancel, a drain or the loss of its lease."""
+
+
+class LeaseLost(TurnInterrupted):
     """Another process owns the actor now, or its scope is gone. Nothing was written."""
 
 
-class WorkCancelled(RetinueError):
+class WorkCancelled(TurnInterrupted):
     """One of the turn's marks is cancelled. Nothing was written."""

@@ -1,11 +1,14 @@
 """Hooks that see, change or drop messages in the process that sends them."""
 
-from typing import TYPE_CHECKING, Any, final
+from collections.abc import Sequence
+from typing import Any, final
 
 from ._addresses import AgentId
-
-if TYPE_CHECKING:
-    from ._context import MessageContext
+from ._context import MessageContext
+from ._encoder import Encoder, OutgoingMessage
+from ._envelope import Envelope
+from ._errors import MessageDroppedException
+from ._writes import Write
 
 
 @final
@@ -16,11 +19,64 @@ class DropMessage:
 class InterventionHandler:
     """Override the hooks you need. Each returns the message, another one, or `DropMessage`."""
 
-    async def on_send(self, message: Any, *, message_context: "MessageContext", recipient: AgentId) -> Any:
+    async def on_send(self, message: Any, *, message_context: MessageContext, recipient: AgentId) -> Any:
         return message
 
-    async def on_publish(self, message: Any, *, message_context: "MessageContext") -> Any:
+    async def on_publish(self, message: Any, *, message_context: MessageContext) -> Any:
         return message
 
     async def on_response(self, message: Any, *, sender: AgentId, recipient: AgentId | None) -> Any:
         return message
+
+
+class Interventions:
+    """A runtime's intervention handlers. Every message and reply passes through here on its way to the broker."""
+
+    def __init__(self, encoder: Encoder, handlers: Sequence[InterventionHandler]) -> None:
+        self._encoder = encoder
+        self._handlers = tuple(handlers)
+
+    async def write_for(self, outgoing: OutgoingMessage) -> Write:
+        """Raises `MessageDroppedException` if a handler drops the message."""
+        if not self._handlers:
+            return outgoing.write()
+        envelope, target = outgoing.envelope, outgoing.target
+        message = self._encoder.types.decode(envelope.type_name, envelope.payload)
+        context = MessageContext(envelope)
+        for handler in self._handlers:
+            if isinstance(target, AgentId):
+                message = await handler.on_send(message, message_context=context, recipient=target)
+            else:
+                message = await handler.on_publish(message, message_context=context)
+            _refuse_dropped(message, handler)
+        name, payload = self._encoder.types.encode(message)
+        envelope = envelope._replace(type_name=name, payload=payload)
+        return outgoing._replace(envelope=envelope, data=self._encoder.encode(envelope)).write()
+
+    async def writes_for(self, messages: Sequence[OutgoingMessage]) -> list[Write]:
+        """The writes for one-way messages. A dropped tell still gets its outcome."""
+        writes: list[Write] = []
+        for outgoing in messages:
+            try:
+                writes.append(await self.write_for(outgoing))
+            except MessageDroppedException as error:
+                if isinstance(outgoing.target, AgentId):
+                    writes += self._encoder.answer(outgoing.envelope, str(outgoing.target), "failed", error=error)
+        return writes
+
+    async def reply_writes(self, request: Envelope, actor: AgentId, value: Any) -> list[Write]:
+        """The write that gives a handler's result to whoever waits for it, if anyone does."""
+        address = request.reply_to or request.sender
+        try:
+            for handler in self._handlers if request.call_id or request.reply_to else ():
+                recipient = AgentId.from_str(address) if address else None
+                value = await handler.on_response(value, sender=actor, recipient=recipient)
+                _refuse_dropped(value, handler)
+        except MessageDroppedException as error:
+            return self._encoder.answer(request, str(actor), "failed", error=error)
+        return self._encoder.answer(request, str(actor), "done", value)
+
+
+def _refuse_dropped(message: Any, handler: InterventionHandler) -> None:
+    if message is DropMessage or isinstance(message, DropMessage):
+        raise MessageDroppedException(f"{type(handler).__name__} dropped the message.")

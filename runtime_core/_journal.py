@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from ._addresses import check_text
 from ._broker import PENDING, Broker, Claim
 from ._codec import adapter, dump, load, pack, unpack
-from ._effects import Effects
+from ._effects import Effects, ToWrites
+from ._encoder import Encoder, OutgoingMessage
 from ._envelope import Envelope
 from ._errors import BrokerUnavailable, ConfigurationError, LeaseLost
-from ._post import Letter, Post
 from ._writes import Write
 
 T = TypeVar("T")
@@ -26,11 +26,11 @@ _step_name: ContextVar[str] = ContextVar("retinue_step", default="")
 class _TurnEffects(Effects):
     """Names its messages, so that a turn run again skips those that have left."""
 
-    def __init__(self, post: Post, claim: Claim) -> None:
-        super().__init__(post, claim.lease.actor, claim.lease.marks)
+    def __init__(self, encoder: Encoder, claim: Claim) -> None:
+        super().__init__(encoder, claim.lease.actor, claim.lease.marks)
         self._entries = claim.journal
         self._counts: dict[str, int] = {}
-        self._names: list[tuple[str, str]] = []  # for each letter: its step, and its name
+        self._names: list[tuple[str, str]] = []  # for each message: its step, and its name
         self._of_steps: dict[str, Effects] = {}
         self._running: set[str] = set()
 
@@ -38,7 +38,7 @@ class _TurnEffects(Effects):
         """What a step writes lands with its record, since a replay would never write it."""
         if (name := _step_name.get()) not in self._running:
             return None
-        return self._of_steps.setdefault(name, Effects(self._post, self._sender, self._marks))
+        return self._of_steps.setdefault(name, Effects(self._encoder, self._sender, self._marks))
 
     def _write(self, write: Write) -> None:
         (self._of_step() or self)._writes.append(write)
@@ -52,40 +52,68 @@ class _TurnEffects(Effects):
         self._counts[stem] = count = self._counts.get(stem, 0) + 1
         return f"{stem}/{count}"
 
-    def _add(self, letter: Letter) -> str:
-        name = SENT + self._name(letter.target, letter.envelope.type_name)
+    def _add(self, outgoing: OutgoingMessage) -> str:
+        name = SENT + self._name(outgoing.target, outgoing.envelope.type_name)
         if name in self._entries:
             return self._entries[name].decode()
         self._names.append((_step_name.get(), name))
         self._of_step()  # so that its record takes the messages along
-        return super()._add(letter)
+        return super()._add(outgoing)
 
     def _withdraw(self, step: str) -> None:
         """Forget what a step without a record wrote and told: its next try does so again."""
         if self._of_steps.pop(step, None):
-            self._letters = [each for each, (by, _) in zip(self._letters, self._names, strict=True) if by != step]
+            self._messages = [each for each, (by, _) in zip(self._messages, self._names, strict=True) if by != step]
             self._names = [each for each in self._names if each[0] != step]
 
-    async def _send_early(self) -> tuple[dict[str, bytes], list[Write]]:
-        names, letters, self._names, self._letters = self._names, self._letters, [], []
-        sent = {name: letter.envelope.id.encode() for (_, name), letter in zip(names, letters, strict=True)}
-        return sent, await self._post.writes(letters)
+    def _snapshot(self) -> Callable[[], None]:
+        of_step = self._of_steps.get(step := _step_name.get())
+        restore_own, restore_step = super()._snapshot(), of_step._snapshot() if of_step else None
+        named, counts = len(self._names), dict(self._counts)
+
+        def restore() -> None:
+            restore_own()
+            if restore_step:
+                restore_step()
+            else:
+                self._of_steps.pop(step, None)
+            del self._names[named:]
+            self._counts = counts  # so that a message has the same name in a try that takes nothing back
+
+        return restore
+
+    async def _send_early(self, to_writes: ToWrites) -> tuple[dict[str, bytes], list[Write]]:
+        names, messages, self._names, self._messages = self._names, self._messages, [], []
+        sent = {name: outgoing.envelope.id.encode() for (_, name), outgoing in zip(names, messages, strict=True)}
+        return sent, await to_writes(messages)
 
 
 class Journal:
+    """The record of one message's progress, which outlives a crash, and the effects that wait for the commit.
+
+    A `Turn` makes one. Its handler reaches it through `MessageContext`, and `Calls` records calls in it.
+    """
+
     def __init__(
-        self, broker: Broker, post: Post, claim: Claim, envelope: Envelope, interrupt: Callable[[str], None]
+        self,
+        broker: Broker,
+        encoder: Encoder,
+        to_writes: ToWrites,
+        claim: Claim,
+        envelope: Envelope,
+        interrupt: Callable[[str], None],
     ) -> None:
         self.claim = claim
         self.envelope = envelope
         self.entries = claim.journal
-        self.effects = _TurnEffects(post, claim)
+        self.effects = _TurnEffects(encoder, claim)
         self.running_steps = self.effects._running
         self.open_calls: set[str] = set()
         self.failed_calls: list[str] = []
         self.closed = False
         self._broker = broker
-        self._post = post
+        self._encoder = encoder
+        self._to_writes = to_writes
         self._interrupt = interrupt
         self._step_names: set[str] = set()
         self._emitted: list[Write] = []
@@ -124,9 +152,10 @@ class Journal:
                 data = pack(value, what + " without returns=")
             else:
                 data = pack(dump(adapter(returns), value), what, convert=True)
-            self._post.limits._fit(data, f"The result of the step {name!r}")
+            self._encoder.limits._fit(data, f"The result of the step {name!r}")
             effects = self.effects._of_steps.pop(name, None)
-            await self.record({STEP + name: data}, await effects._seal() if effects else (), with_letters=bool(effects))
+            writes = await effects._seal(self._to_writes) if effects else ()
+            await self.record({STEP + name: data}, writes, with_messages=bool(effects))
         finally:
             self.effects._withdraw(name)
             self.running_steps.discard(name)
@@ -140,16 +169,16 @@ class Journal:
         return CALL + blake2b(place.encode(), digest_size=12).hexdigest()
 
     async def send_call(self, call_id: str, write: Write) -> None:
-        await self.record({call_id: PENDING}, [write], with_letters=True)
+        await self.record({call_id: PENDING}, [write], with_messages=True)
 
-    async def record(self, entries: Mapping[str, bytes], writes: Sequence[Write] = (), *, with_letters: bool) -> None:
+    async def record(self, entries: Mapping[str, bytes], writes: Sequence[Write] = (), *, with_messages: bool) -> None:
         self._check_open()
-        sent, letters = await self.effects._send_early() if with_letters else ({}, [])
+        sent, messages = await self.effects._send_early(self._to_writes) if with_messages else ({}, [])
         recorded = {**sent, **entries}
         # Noted before the wait: a turn interrupted meanwhile still hands on what it finished.
         self.entries.update(recorded)
         try:
-            live = await self._broker.progress(self.claim.lease, recorded, [*self.take_emitted(), *letters, *writes])
+            live = await self._broker.progress(self.claim.lease, recorded, [*self.take_emitted(), *messages, *writes])
         except LeaseLost:
             self._interrupt("lost")
             raise asyncio.CancelledError from None

@@ -7,15 +7,16 @@ import os
 import socket
 from collections.abc import Callable, Coroutine, Sequence
 from types import TracebackType
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 from ._broker import Broker
+from ._encoder import Encoder
 from ._engine import Engine
 from ._errors import ConfigurationError
 from ._instances import Instances
-from ._intervention import InterventionHandler
+from ._intervention import InterventionHandler, Interventions
 from ._limits import Limits
-from ._post import Post
+from ._observer import Observers
 from ._store import Store
 from ._writes import Guard, Write
 
@@ -27,6 +28,8 @@ _LAST_REPLIES = 5.0
 
 
 class Lifecycle:
+    """The part of `Runtime` that owns its parts, its connection and its background tasks."""
+
     distributed: ClassVar[bool] = True
     """Whether other processes may host actors."""
 
@@ -46,9 +49,21 @@ class Lifecycle:
         self.name = name or f"{socket.gethostname()}:{os.getpid()}"
         self.store = Store(self._connect)
         self._broker = broker
-        self._post = Post(self.limits, intervention_handlers or ())
-        self._instances = Instances(cast(Any, self), self.limits, instances)
-        self._engine = Engine(broker, self._post, self._instances, self.name, concurrency, self._restore, self._spawn)
+        self._observers = Observers()
+        self._encoder = Encoder(self.limits, self._observers.trace_context)
+        self._interventions = Interventions(self._encoder, intervention_handlers or ())
+        self._instances = Instances(self, self.limits, instances)
+        self._engine = Engine(
+            broker,
+            self._encoder,
+            self._interventions,
+            self._observers,
+            self._instances,
+            self.name,
+            concurrency,
+            self._restore,
+            self._spawn,
+        )
         self._declared: dict[object, Sequence[Write]] = {}
         self._connected = False
         self._connecting = asyncio.Lock()

@@ -6,8 +6,8 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar, cast
 
+from ._actor import Actor, AgentMetadata
 from ._addresses import AgentId, AgentType, TopicId, check_text
-from ._agent import AgentMetadata, BaseAgent
 from ._cancellation import CancellationToken
 from ._codec import pack, unpack
 from ._effects import Effects
@@ -20,7 +20,7 @@ from ._writes import Guard, SetState, Subscribe, Write
 
 logger = logging.getLogger("retinue.runtime")
 
-A = TypeVar("A", bound=BaseAgent)
+A = TypeVar("A", bound=Actor)
 
 
 class Runtime(Lifecycle):
@@ -29,7 +29,7 @@ class Runtime(Lifecycle):
     def add_message_types(self, *types: type) -> None:
         """Let this process read these types. Those that it sends or has handlers for need no call."""
         for cls in types:
-            self._post.types.add(cls)
+            self._encoder.types.add(cls)
 
     async def register_factory(
         self,
@@ -43,7 +43,7 @@ class Runtime(Lifecycle):
             raise ConfigurationError(f"The actor type {agent_type.type!r} is already registered on this runtime.")
         if expected_class:
             self.add_message_types(*expected_class._message_types())
-        self._instances.factories[agent_type.type] = agent_factory, expected_class or cast(Any, BaseAgent)
+        self._instances.factories[agent_type.type] = agent_factory, expected_class or cast(Any, Actor)
         await self._host()
         return agent_type
 
@@ -120,7 +120,7 @@ class Runtime(Lifecycle):
 
     def effects(self) -> Effects:
         """An empty set of writes, for `apply` or `declare`."""
-        return Effects(self._post)
+        return Effects(self._encoder)
 
     async def apply(self, effects: Effects, *, new_work: bool = True) -> bool:
         """Land the effects together, now. False if one of their conditions does not hold.
@@ -129,11 +129,11 @@ class Runtime(Lifecycle):
             LimitExceeded: They are `new_work`, and the backlog or the broker's memory is full.
         """
         broker = await self._connect()
-        return await broker.write(effects._guard(), await effects._seal(), admit=new_work)
+        return await broker.write(effects._guard(), await effects._seal(self._interventions.writes_for), admit=new_work)
 
     async def declare(self, name: str, effects: Effects) -> None:
         """Apply the effects now, and again if the broker loses its data. A name keeps its latest effects."""
-        await self._declare(("effects", name), await effects._seal())
+        await self._declare(("effects", name), await effects._seal(self._interventions.writes_for))
 
     async def add_subscription(self, subscription: Subscription) -> None:
         """Store a subscription. Adding one twice changes nothing."""
@@ -158,7 +158,7 @@ class Runtime(Lifecycle):
     async def try_get_underlying_agent_instance(
         self,
         id: AgentId,
-        type: builtins.type[A] = cast(Any, BaseAgent),  # noqa: B008
+        type: builtins.type[A] = cast(Any, Actor),  # noqa: B008
     ) -> A:
         """This process's object for the actor, holding its current state. For tests and inspection."""
         actor = str(id)
@@ -173,14 +173,14 @@ class Runtime(Lifecycle):
         return agent
 
     async def agent_metadata(self, agent: AgentId) -> AgentMetadata:
-        instance: BaseAgent = await self.try_get_underlying_agent_instance(agent)
+        instance: Actor = await self.try_get_underlying_agent_instance(agent)
         return instance.metadata
 
     async def agent_save_state(self, agent: AgentId) -> Mapping[str, Any]:
         """The actor's state as of its last commit."""
         state = await (await self._connect()).state(str(agent))
         if state is None and agent.type in self._instances.factories:
-            instance: BaseAgent = await self.try_get_underlying_agent_instance(agent)
+            instance: Actor = await self.try_get_underlying_agent_instance(agent)
             return await instance.save_state()
         return {} if state is None else dict(unpack(state))
 
@@ -211,7 +211,7 @@ class Runtime(Lifecycle):
     async def _one_way(self, message: Any, to: AgentId | TopicId, sender: AgentId | None, **options: Any) -> str:
         if turn := self._turn():
             return turn.journal.effects.tell(message, to, **options)
-        effects = Effects(self._post, str(sender or ""))
+        effects = Effects(self._encoder, str(sender or ""))
         message_id = effects.tell(message, to, **options)
         await self.apply(effects)
         return message_id

@@ -4,15 +4,16 @@ import asyncio
 import logging
 import random
 import time
-from contextlib import nullcontext, suppress
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager, nullcontext, suppress
+from contextvars import Context, ContextVar
+from typing import Any, Protocol
 
+from ._actor import Actor
 from ._addresses import AgentId
-from ._agent import BaseAgent
-from ._broker import Claim, Rest
+from ._broker import Broker, Claim, HandBack
 from ._context import MessageContext
 from ._dead_letters import dead_letter
+from ._encoder import Encoder, describe
 from ._envelope import Envelope, Outcome, Status, decode_envelope
 from ._errors import (
     CantHandleException,
@@ -20,17 +21,15 @@ from ._errors import (
     ConfigurationError,
     HandlerFailed,
     LeaseLost,
-    MessageDroppedException,
     RetinueError,
     SerializationError,
-    WorkCancelled,
+    TurnInterrupted,
 )
+from ._instances import Instances
+from ._intervention import Interventions
 from ._journal import Journal
-from ._post import describe
+from ._observer import ObservedTurn, Observers
 from ._writes import Write, milliseconds
-
-if TYPE_CHECKING:
-    from ._engine import Engine
 
 logger = logging.getLogger("retinue.runtime")
 
@@ -40,17 +39,40 @@ MAX_RETRY_DELAY = 60.0
 CODE_POLL = 1.0
 
 
-class _Interrupted(Exception):
-    pass
+class TurnHost(Protocol):
+    """The engine, as its turns see it."""
+
+    broker: Broker
+    encoder: Encoder
+    interventions: Interventions
+    instances: Instances
+    observers: Observers
+    context: Context
+
+    def admit_suspect(self, turn: "Turn") -> bool: ...
+
+    def waiting(self, turn: "Turn", callee: str) -> AbstractContextManager[None]: ...
+
+    def give_up_slot(self, turn: "Turn") -> None: ...
+
+    def report_missing_code(self, actor: str, reason: str) -> None: ...
+
+    def finished(self, turn: "Turn") -> None: ...
 
 
 class Turn:
+    """One try at one claimed message, in a task of its own. The engine makes it, and may interrupt it.
+
+    It runs the handler, and ends the lease in exactly one way: by a commit, by handing the message back for
+    another try, or by making it a dead letter.
+    """
+
     journal: Journal
 
-    def __init__(self, engine: "Engine", claim: Claim) -> None:
+    def __init__(self, engine: TurnHost, claim: Claim) -> None:
         self.engine = engine
         self.claim = claim
-        self.agent: BaseAgent | None = None
+        self.agent: Actor | None = None
         self.has_slot = True
         self.callees: list[str] = []
         self.handling = False
@@ -75,24 +97,24 @@ class Turn:
         except LeaseLost:
             logger.warning("%s lost its lease, and its turn was discarded", self.claim.lease.actor)
         except asyncio.CancelledError as error:
-            self._give_back(error)
+            self._hand_back_unawaited(error)
             raise
         except Exception as error:
             logger.exception("The turn of %s could not be settled", self.claim.lease.actor)
-            self._give_back(error)
+            self._hand_back_unawaited(error)
         finally:
             self.engine.finished(self)
 
-    def _give_back(self, error: BaseException) -> None:
+    def _hand_back_unawaited(self, error: BaseException) -> None:
         """Left alone, this process would hold the lease for as long as it lives. No wait: the loop may be ending."""
         self.abandoned = True
         with suppress(RetinueError):
-            rest = Rest(self._backoff(), describe(error), failed=True)
-            released = asyncio.ensure_future(self.engine.broker.release(self.claim.lease, rest))
+            hand_back = HandBack(self._backoff(), describe(error), failed=True)
+            released = asyncio.ensure_future(self.engine.broker.release(self.claim.lease, hand_back))
             released.add_done_callback(lambda done: done.cancelled() or done.exception())
 
     def _backoff(self) -> int:
-        delay = self.engine.post.limits.retry_delay * 2 ** min(self.claim.failures, 30)
+        delay = self.engine.encoder.limits.retry_delay * 2 ** min(self.claim.failures, 30)
         return milliseconds(min(delay, MAX_RETRY_DELAY) * random.uniform(0.75, 1))
 
     async def _take(self) -> None:
@@ -103,36 +125,46 @@ class Turn:
             return await self._wait_for_code(error)
         except SerializationError as error:
             return await self._bury(None, error)
-        self.journal = Journal(engine.broker, engine.post, claim, envelope, self.interrupt)
-        if claim.failures >= engine.post.limits.tries:
+        self.journal = Journal(
+            engine.broker, engine.encoder, engine.interventions.writes_for, claim, envelope, self.interrupt
+        )
+        if claim.failures >= engine.encoder.limits.tries:
             # Only a turn that could not be settled gets this far. If its answer is the obstacle, it goes without.
             unsettled = HandlerFailed(f"{claim.failures} turns for this message could not be settled: see the logs.")
-            return await self._bury(envelope, unsettled, answer=claim.failures == engine.post.limits.tries)
+            return await self._bury(envelope, unsettled, answer=claim.failures == engine.encoder.limits.tries)
         if not self._interruption and claim.crashes:
-            if claim.crashes >= engine.post.limits.crashes:
+            if claim.crashes >= engine.encoder.limits.crashes:
                 died = HandlerFailed(f"{claim.crashes} processes died while handling this message.")
                 return await self._bury(envelope, died)
             if not engine.admit_suspect(self):
-                return await self._rest(Rest(random.randint(100, 1000), "waits to be tried apart from other suspects"))
+                return await self._hand_back(
+                    HandBack(random.randint(100, 1000), "waits to be tried apart from other suspects")
+                )
         try:
-            observer = engine.post.observer
-            with observer.turn(claim, envelope) if observer else nullcontext():
+            with self._observed(envelope):
                 await self._commit(*await self._handle(envelope))
         except LeaseLost:
             raise
-        except (_Interrupted, WorkCancelled):
+        except TurnInterrupted:
             if self._interruption == "drained":
-                await self._rest(Rest())
+                await self._hand_back(HandBack())
             elif self._interruption != "lost":
                 await self._drop(self._answer(envelope, "cancelled"))
         except Exception as error:
             await self._fail(envelope, error)
 
+    def _observed(self, envelope: Envelope) -> AbstractContextManager[None]:
+        if not self.engine.observers:
+            return nullcontext()
+        claim, message = self.claim, (envelope.type_name, envelope.payload, envelope.trace)
+        actor = AgentId.from_str(claim.lease.actor)
+        return self.engine.observers.turn(ObservedTurn(actor, *message, claim.failures, claim.crashes, claim.state))
+
     async def _handle(self, envelope: Envelope) -> tuple[bytes | None, list[Write]]:
         """Run user code, which `interrupt` may cancel. Returns the state and the writes to commit."""
         engine, actor = self.engine, self.claim.lease.actor
         if self._interruption:
-            raise _Interrupted
+            raise TurnInterrupted
         message = self._read(envelope)
         self._context = MessageContext(envelope, self.journal)
         current_turn.set(self)
@@ -141,7 +173,7 @@ class Turn:
             self.agent = agent = await engine.instances.take(actor, self.claim.state)
             value = await agent.on_message(message, self._context)
             state = await engine.instances.snapshot(agent)
-            writes = await self._effects() + await self._reply(envelope, agent.id, value)
+            writes = await self._effects() + await engine.interventions.reply_writes(envelope, agent.id, value)
             if not self._interruption:
                 return state, writes
         except BaseException as error:
@@ -160,7 +192,7 @@ class Turn:
             self.journal.closed = True
         await self._absorb_cancellation()
         await self._discard()
-        raise _Interrupted
+        raise TurnInterrupted
 
     async def _absorb_cancellation(self) -> None:
         # A turn that interrupts itself leaves a cancellation due, which would hit its last write.
@@ -169,7 +201,7 @@ class Turn:
         self.task.uncancel()
 
     def _read(self, envelope: Envelope) -> Any:
-        message = self.engine.post.types.decode(envelope.type_name, envelope.payload)
+        message = self.engine.encoder.types.decode(envelope.type_name, envelope.payload)
         if envelope.kind != "response":
             return message
         sender = AgentId.from_str(envelope.sender)
@@ -179,16 +211,7 @@ class Turn:
         effects = self.journal.effects
         if effects._required or effects._uncancelled:
             raise ConfigurationError("A turn's own effects cannot have conditions: put them on effects.later().")
-        return await effects._seal()
-
-    async def _reply(self, envelope: Envelope, id: AgentId, value: Any) -> list[Write]:
-        post = self.engine.post
-        try:
-            if post.interventions and (envelope.call_id or envelope.reply_to):
-                value = await post.intervene_in_reply(value, envelope, id)
-        except MessageDroppedException as error:
-            return post.answer(envelope, str(id), "failed", error=error)
-        return post.answer(envelope, self.claim.lease.actor, "done", value)
+        return await effects._seal(self.engine.interventions.writes_for)
 
     async def _commit(self, state: bytes | None, writes: list[Write]) -> None:
         engine, claim, agent = self.engine, self.claim, self.agent
@@ -219,7 +242,7 @@ class Turn:
             await self.engine.instances.discard(agent)
 
     async def _fail(self, envelope: Envelope, error: Exception) -> None:
-        claim, limits = self.claim, self.engine.post.limits
+        claim, limits = self.claim, self.engine.encoder.limits
         if isinstance(error, CodeMissing):
             if envelope.call_id and time.time() > envelope.deadline:
                 return await self._bury(envelope, error)
@@ -231,10 +254,10 @@ class Turn:
             self.claim = claim._replace(failures=claim.failures + 1)
             return await self._bury(envelope, error)
         logger.warning("%s will try again after %s", claim.lease.actor, describe(error))
-        await self._rest(Rest(self._backoff(), describe(error), failed=True, forget=self.journal.failed_calls))
+        await self._hand_back(HandBack(self._backoff(), describe(error), failed=True, forget=self.journal.failed_calls))
 
     def _answer(self, envelope: Envelope, status: Status, error: Exception | None = None) -> list[Write]:
-        return self.engine.post.answer(
+        return self.engine.encoder.answer(
             envelope, self.claim.lease.actor, status, error=error, steps=self.journal.steps()
         )
 
@@ -243,8 +266,8 @@ class Turn:
         logger.error("A message for %s is a dead letter: %s", actor, describe(error), exc_info=error)
         answers = self._answer(envelope, "failed", error) if envelope and answer else []
         await self._drop([dead_letter(self.claim, envelope, describe(error)), *answers])
-        if self.engine.post.observer:
-            self.engine.post.observer.dead_letter(self.claim)
+        for observer in self.engine.observers:
+            observer.dead_letter(AgentId.from_str(actor))
 
     async def _drop(self, writes: list[Write]) -> None:
         """Delete the message without keeping the turn's state or effects."""
@@ -253,10 +276,10 @@ class Turn:
     async def _wait_for_code(self, error: CodeMissing) -> None:
         reason = describe(error).partition(": ")[2]
         self.engine.report_missing_code(self.claim.lease.actor, reason)
-        await self._rest(Rest(milliseconds(CODE_POLL * random.uniform(0.5, 1)), reason, blocked=True))
+        await self._hand_back(HandBack(milliseconds(CODE_POLL * random.uniform(0.5, 1)), reason, blocked=True))
 
-    async def _rest(self, rest: Rest) -> None:
+    async def _hand_back(self, hand_back: HandBack) -> None:
         try:
-            await self.engine.broker.release(self.claim.lease, rest)
+            await self.engine.broker.release(self.claim.lease, hand_back)
         except RetinueError as error:
             logger.warning("%s could not give its message back: %s", self.claim.lease.actor, error)

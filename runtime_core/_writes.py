@@ -45,7 +45,7 @@ class Broadcast(NamedTuple):
     op: str = "broadcast"
 
 
-class Reply(NamedTuple):
+class CallReply(NamedTuple):
     """The answer to a call, for a process or else for an actor's journal."""
 
     process: str
@@ -114,7 +114,18 @@ class Later(NamedTuple):
 
 
 Write: TypeAlias = (
-    Mail | Broadcast | Reply | Append | Put | Remove | Cancel | OpenScope | DeleteScope | SetState | Subscribe | Later
+    Mail
+    | Broadcast
+    | CallReply
+    | Append
+    | Put
+    | Remove
+    | Cancel
+    | OpenScope
+    | DeleteScope
+    | SetState
+    | Subscribe
+    | Later
 )
 
 

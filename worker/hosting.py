@@ -13,10 +13,12 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from runtime_core import Runtime
+from runtime_core.internal import observers
 
 from .children import Child, report_ready, start_all
 from .settings import Address, Settings
 from .telemetry import tracing
+from .telemetry.log_ids import LogIds
 
 logger = logging.getLogger("retinue.process")
 
@@ -127,16 +129,14 @@ async def host_processes(arguments: Sequence[str], count: int, settings: Setting
 
 
 async def _observe(runtime: Runtime, settings: Settings, life: _Life, stack: AsyncExitStack) -> Address | None:
-    from .telemetry.turns import watch_turns
+    if settings.log_format == "json":
+        observers(runtime).add(LogIds(runtime))
+    if not settings.monitor:
+        return None
+    from .telemetry.monitor import OneProcess, serving
 
-    address = metrics = None
-    if settings.monitor:
-        from .telemetry.monitor import OneProcess, serving
-
-        process = OneProcess(runtime, life.phase)
-        address, metrics = await stack.enter_async_context(serving(settings.monitor, process)), process.metrics
-        _announce(address)
-    watch_turns(runtime, metrics, log_ids=settings.log_format == "json")
+    address = await stack.enter_async_context(serving(settings.monitor, OneProcess(runtime, life.phase)))
+    _announce(address)
     return address
 
 

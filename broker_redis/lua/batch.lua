@@ -1,4 +1,11 @@
 -- Runs a batch of operations, each { name, arguments... }, and returns a result for each.
+--
+-- uses prelude: call, int, next_timer, now, operations, process, queries, refusal, signals
+-- uses mail: readied
+-- uses leases: delete_retired
+-- uses logs: tell_watchers
+-- uses claim: claim_again, leases_of, wake
+-- uses fleet: keep_pulse
 
 local KEEP_BATCH_MS = 7 * 24 * 3600 * 1000
 local KEEP_REPLIES_MS = 3600 * 1000
@@ -67,4 +74,4 @@ for target, items in pairs(signals) do
   call('SPUBLISH', SIGNALS .. target, '\146' .. cmsgpack.pack(id) .. packed) -- an array of the two
 end
 
-return cmsgpack.pack({ results, next_timer, wrote and number or last, last })
+return cmsgpack.pack({ results, next_timer.delay, wrote and number or last, last })

@@ -1,4 +1,10 @@
 -- Claiming. The read and the grant are one step, so no process holds an entry without its lease.
+--
+-- uses prelude: GROUP, LARGEST_ANSWER, QUEUE, STATE, TRIES, call, int, micros, operations, process, read_record
+-- uses prelude: set_timer, split, stamp
+-- uses mail: enqueue, readied
+-- uses leases: count_tries, retire
+-- offers: claim_again, leases_of, wake
 
 local SMALLEST_LOT, LARGEST_LOT = 4, 32
 
@@ -76,20 +82,20 @@ local function set_aside(type, actor, problem)
   set_timer('w' .. actor, 1000)
 end
 
--- `hot` types may have work; the `others` are read only if this batch gave them some.
+-- `likely` types may have work; the `others` are read only if this batch gave them some.
 -- Returns the claims, and the types that may have more.
-function operations.claim(slots, hot, others, nonce)
+function operations.claim(slots, likely, others, nonce)
   local claims, more, size = {}, {}, 0
   if not call('ZSCORE', BEATS, process) then
     return { claims, more } -- nobody would reclaim its leases; its next heartbeat joins again
   end
   for _, type in ipairs(others) do
     if readied[type] then
-      hot[#hot + 1] = type
+      likely[#likely + 1] = type
     end
   end
-  local lot = math.min(slots, lot_size(hot))
-  for _, type in ipairs(hot) do
+  local lot = math.min(slots, lot_size(likely))
+  for _, type in ipairs(likely) do
     local wanted = size < LARGEST_ANSWER and lot - #claims or 0
     local entries = wanted > 0 and read_ready(type, wanted) or {}
     for _, entry in ipairs(entries) do

@@ -1,4 +1,8 @@
 -- Documents: a hash each, with body, tags, scope and 'time id', its member in every index.
+--
+-- uses prelude: OWNS_DOCUMENT, call, cancelled, changed, is_deleted, queries, stamp, writes
+-- uses logs: watch
+-- offers: holds
 
 local SCAN_LIMIT = 2000
 

@@ -1,9 +1,14 @@
 -- Heartbeats: they renew all of a process's leases, reclaim those of others, and fire timers.
 -- A host is { name, types, lease in ms, slots, busy slots }.
+--
+-- uses prelude: GROUP, call, cancelled, int, now, operations, process, queries
+-- uses leases: delete_retired, hand_back, owned
+-- uses timers: fire_timers
+-- offers: keep_pulse
 
 local GAP_MS = 500 -- two heartbeats with no batch from anyone: Redis may have been away
 local SILENT_MS = 1000 -- with its channel closed too, a process is dead
-local LONGEST_CALM_MS = 10000
+local LONGEST_REPRIEVE_MS = 10000 -- after an outage, before a silent host can count as dead
 
 -- Whether a silence may have been an outage that living processes are slow to return from. It was not, if a new
 -- process ends it and finds the script cached: a restart or a failover empties the cache, and ARGV[4] then says so.
@@ -18,9 +23,9 @@ local function keep_pulse(last)
   call('HSET', META, 'pulse', int(now))
   local gap = now - last
   if gap > GAP_MS then
-    local calm = tonumber(call('HGET', META, 'calm')) or 0
-    local wait = may_have_been_away() and math.min(4 * gap, LONGEST_CALM_MS) or SILENT_MS
-    call('HSET', META, 'calm', int(math.max(calm, now + wait)))
+    local reprieve_ends = tonumber(call('HGET', META, 'calm')) or 0
+    local wait = may_have_been_away() and math.min(4 * gap, LONGEST_REPRIEVE_MS) or SILENT_MS
+    call('HSET', META, 'calm', int(math.max(reprieve_ends, now + wait)))
     local hosts = call('HGETALL', HOSTS)
     for i = 1, #hosts, 2 do
       local lease = cmsgpack.unpack(hosts[i + 1])[3]
@@ -55,39 +60,6 @@ local function reclaim()
       evict(id, host[2], true)
     end
   end
-end
-
-local function fire(timer)
-  local kind, name = string.sub(timer, 1, 1), string.sub(timer, 2)
-  if kind == 'w' then
-    if call('HGET', SCOPE .. select(2, split(name)), QUEUE .. name) == '-' then
-      requeue(name)
-    end
-  elseif kind == 's' then
-    sweep(name)
-  else
-    local key, field = SCOPE .. string.sub(name, 17), OWNS_TIMER .. string.sub(name, 1, 16)
-    local guard, list = unpack(cmsgpack.unpack(call('HGET', key, field)))
-    if invalid(list) then
-      return set_timer(timer, 60000)
-    end
-    call('HDEL', key, field)
-    if holds(guard) then
-      apply(list)
-    end
-  end
-end
-
-local function fire_timers()
-  for _, timer in ipairs(call('ZRANGEBYSCORE', TIMERS, '-inf', int(now), 'LIMIT', 0, 200)) do
-    call('ZREM', TIMERS, timer)
-    local fired, problem = pcall(fire, timer)
-    if not fired then
-      redis.log(redis.LOG_WARNING, 'Retinue could not fire a timer: ' .. tostring(type(problem) == 'table' and problem.err or problem))
-    end
-  end
-  local first = call('ZRANGE', TIMERS, 0, 0, 'WITHSCORES')[2]
-  next_timer = first and math.max(first - now, 0) or false
 end
 
 -- Returns the namespace's epoch, and whether the process had to join (again).

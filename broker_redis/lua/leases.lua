@@ -1,4 +1,8 @@
 -- A lease token is 'process ready-entry nonce'. The entry stays pending for as long as the lease.
+--
+-- uses prelude: GROUP, QUEUE, TRIES, call, checked, int, known_deleted, read_record, signal, split
+-- uses mail: enqueue
+-- offers: count_tries, delete_retired, hand_back, holder_of, owned, requeue, retire, revoke
 
 local function holder_of(token)
   return string.match(token or '', '^(%w+) (%S+) ')

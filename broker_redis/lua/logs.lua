@@ -1,4 +1,7 @@
 -- Logs, and the watchers of logs and documents.
+--
+-- uses prelude: OWNS_LOG, call, changed, int, is_deleted, now, process, queries, set_timer, signal, writes
+-- offers: sweep, tell_watchers, watch
 
 local WATCH_MS = 60000 -- a watcher asks again well before this
 local SWEEP_MS = 10000

@@ -1,4 +1,7 @@
 -- Delivery: mailboxes, ready queues, topics and replies.
+--
+-- uses prelude: LARGEST_ANSWER, QUEUE, call, is_deleted, process, queries, signal, signals, split, writes
+-- offers: enqueue, readied, subscribers
 
 local readied = {} -- types with ready entries that nobody has been told of
 

@@ -1,4 +1,8 @@
--- What every part shares. ARGV is the process, its batch's number, and the packed operations.
+-- What every module shares. ARGV is the process, its batch's number, and the packed operations.
+--
+-- offers: GROUP, LARGEST_ANSWER, MARK, OWNS_DOCUMENT, OWNS_LOG, OWNS_TIMER, QUEUE, STATE, TRIES, call, cancelled
+-- offers: changed, checked, int, is_deleted, known_deleted, micros, next_timer, now, operations, process, queries
+-- offers: read_record, refusal, set_timer, signal, signals, split, stamp, writes
 
 local call = redis.call
 local process = ARGV[1]
@@ -18,14 +22,15 @@ local OWNS_LOG = 'l'
 local OWNS_DOCUMENT = 'd'
 local OWNS_TIMER = 't' -- holds the timer's writes
 
+-- What a process can ask for, by name. Each module adds its own.
 local operations = {} -- change something, so their results are kept for a resend
 local queries = {} -- can run again
-local writes = {}
+local writes = {} -- the items of a list that is applied whole
 
 local signals = {} -- by process, sent when the batch ends
 local changed = {} -- logs and documents whose watchers are to be told
 local checked = {} -- keys whose type is known: false if it is right, else the key
-local next_timer = false
+local next_timer = { delay = false } -- in how many ms a timer falls due, for the process to come back then
 
 local function int(number)
   return string.format('%d', number)
@@ -56,10 +61,10 @@ end
 
 local function set_timer(member, delay)
   call('ZADD', TIMERS, 'NX', int(now + delay), member)
-  next_timer = math.min(next_timer or delay, delay)
+  next_timer.delay = math.min(next_timer.delay or delay, delay)
 end
 
-local known_deleted = {}
+local known_deleted = {} -- by scope, for this batch
 local function is_deleted(scope)
   if known_deleted[scope] == nil then
     known_deleted[scope] = call('ZSCORE', DELETED, scope) ~= false

@@ -1,4 +1,8 @@
 -- What a scope's hash holds besides leases: states, cancelled marks, timers. And its deletion.
+--
+-- uses prelude: MARK, OWNS_DOCUMENT, OWNS_LOG, OWNS_TIMER, QUEUE, STATE, call, changed, int, is_deleted, known_deleted
+-- uses prelude: now, queries, set_timer, split, stamp, writes
+-- uses leases: count_tries, requeue, revoke
 
 function writes.cancel(write)
   local scope = string.match(write[1], '^[^/]*')

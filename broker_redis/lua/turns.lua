@@ -1,4 +1,8 @@
 -- What the holder of a lease can do. A lease is { actor, token, mail id, marks }.
+--
+-- uses prelude: QUEUE, STATE, TRIES, call, operations, queries, refusal, set_timer, split
+-- uses leases: count_tries, holder_of, owned, requeue, retire
+-- uses writes: apply, invalid
 
 function operations.progress(lease, journal, list)
   local type, _, _, mark = owned(lease)
@@ -40,9 +44,9 @@ function operations.commit(lease, state, list)
   return true
 end
 
-function operations.release(lease, rest)
+function operations.release(lease, terms)
   local actor = lease[1]
-  local delay, reason, failed, blocked, forget = unpack(rest)
+  local delay, reason, failed, blocked, forget = unpack(terms)
   local type, key = owned(lease)
   if not type then
     return refusal('lost', actor)

@@ -1,4 +1,9 @@
 -- Applying a list of writes, for a client or a turn.
+--
+-- uses prelude: call, checked, int, is_deleted, micros, operations, refusal, split, writes
+-- uses mail: subscribers
+-- uses documents: holds
+-- offers: apply, invalid
 
 local function is_wrong(key, expected)
   if checked[key] == nil then

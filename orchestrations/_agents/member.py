@@ -3,18 +3,28 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from pydantic import BaseModel, Field
 
 from runtime_core import ConfigurationError
 
 from .._messages import ChatMessage
 from .._models.protocol import ToolSpec
 from .._tools.names import check_name, legal_names
-
-if TYPE_CHECKING:
-    from .turn import AgentTurn
+from .turn import AgentTurn
 
 _LONGEST_NAME = 200
+
+
+class MemberInfo(BaseModel, frozen=True):
+    """An agent or a team, as its app describes it. In `edges`, None is the team itself."""
+
+    name: str
+    kind: str
+    description: str = ""
+    members: list[str] = Field(default_factory=list)
+    edges: list[tuple[str | None, str | None]] = Field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -61,11 +71,15 @@ class Member:
         """The members that this one can set to work."""
         return ()
 
+    def _info(self) -> MemberInfo:
+        parts = list(dict.fromkeys(part.name for part in self._parts()))
+        return MemberInfo(name=self.name, kind=type(self).__name__, description=self.description, members=parts)
+
     def _prepare(self) -> None:
         """Called by a process that is going to run this member's code. Raises if it cannot work."""
 
 
 class Agent(Member, ABC):
     @abstractmethod
-    async def _respond(self, turn: "AgentTurn") -> list[ChatMessage]:
+    async def _respond(self, turn: AgentTurn) -> list[ChatMessage]:
         """The messages of one turn. It is run again from the top after a crash or a pause."""

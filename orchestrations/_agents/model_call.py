@@ -138,8 +138,8 @@ class _Call:
         self.attempt = deltas.attempt
         proceed: Callable[[], Awaitable[ModelResponse]]
         proceed = partial(model.complete, request, deltas.add if self.stream else _unheard)
-        for probe in probes:
-            proceed = partial(probe.model_call, self.turn, model, request, proceed)
+        for probe in probes(self.turn.runtime):
+            proceed = partial(probe.model_call, self.turn.view.agent, model, request, proceed)
         try:
             return await proceed()
         finally:

@@ -1,23 +1,38 @@
-"""The seam through which a process measures every agent's calls, for traces and metrics."""
+"""The seam through which a runtime's observers measure its agents' calls, for traces and metrics."""
 
 from collections.abc import Awaitable, Callable
-from typing import Protocol
+
+from runtime_core import Runtime
+from runtime_core.internal import Observer, observers
 
 from .._messages import ToolCall
 from .._models.protocol import Model, ModelRequest, ModelResponse
-from .turn import AgentTurn
 
 
-class Probe(Protocol):
-    """Wraps work that really happens, so never a replayed step. It awaits `proceed` once and changes nothing."""
+class Probe(Observer):
+    """An observer that also wraps the calls that are really made, so never a replayed step.
+
+    It awaits `proceed` once, and changes nothing.
+    """
 
     async def model_call(
-        self, turn: AgentTurn, model: Model, request: ModelRequest, proceed: Callable[[], Awaitable[ModelResponse]]
+        self, agent: str, model: Model, request: ModelRequest, proceed: Callable[[], Awaitable[ModelResponse]]
     ) -> ModelResponse:
         """One attempt at one model. `proceed` raises what the model raises."""
+        return await proceed()
 
-    async def tool_call(self, turn: AgentTurn, call: ToolCall, proceed: Callable[[], Awaitable[str]]) -> str:
+    async def tool_call(self, agent: str, call: ToolCall, proceed: Callable[[], Awaitable[str]]) -> str:
         """One try of a tool. `proceed` raises what the tool raises."""
+        return await proceed()
+
+    def failure(self, error: BaseException) -> None:
+        """A member or a manager reports this to its run. It is not raised, so `turn` never sees it."""
 
 
-probes: list[Probe] = []
+def probes(runtime: Runtime) -> list[Probe]:
+    return [observer for observer in observers(runtime) if isinstance(observer, Probe)]
+
+
+def note_failure(runtime: Runtime, error: BaseException) -> None:
+    for probe in probes(runtime):
+        probe.failure(error)

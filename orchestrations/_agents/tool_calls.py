@@ -143,8 +143,8 @@ class ToolRunner:
             except ValueError as problem:
                 return f"Error: the arguments do not fit. {problem}"
             proceed: Callable[[], Awaitable[str]] = partial(_try, tool, valid, ctx)
-            for probe in probes:
-                proceed = partial(probe.tool_call, self.turn, call, proceed)
+            for probe in probes(self.turn.runtime):
+                proceed = partial(probe.tool_call, self.turn.view.agent, call, proceed)
             try:
                 return await proceed()
             except Exception as error:

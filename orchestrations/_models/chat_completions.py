@@ -8,7 +8,7 @@ from .conversation import Outgoing
 from .dialect import Dialect
 from .output import json_schema_format
 from .protocol import ModelRequest
-from .reply import PartialCall, Reply, Reported, argument_text
+from .reply import ErrorInReply, IncomingReply, PartialCall, argument_text
 
 _REASONING = ("reasoning_content", "reasoning")
 _PLAIN = {"role", "content"}
@@ -16,7 +16,7 @@ _PLAIN = {"role", "content"}
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
-class ChatCompletion(Reply):
+class ChatCompletion(IncomingReply):
     path = "/chat/completions"
 
     def __init__(self, on_text: Callable[[str], None]) -> None:
@@ -39,7 +39,7 @@ class ChatCompletion(Reply):
 
     def add(self, chunk: dict[str, Any]) -> None:
         if chunk.get("error"):
-            raise Reported(chunk["error"])
+            raise ErrorInReply(chunk["error"])
         if usage := chunk.get("usage"):
             self.usage = _usage(usage)
         for choice in chunk.get("choices") or ():

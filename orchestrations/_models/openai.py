@@ -19,14 +19,14 @@ from .failures import as_text, failure, scrubbed, stated_window
 from .limits import RateLimit
 from .prices import Prices, priced
 from .protocol import DEFAULT_RETRIES, ModelRequest, ModelResponse, at_least
-from .reply import Reply, Reported
+from .reply import ErrorInReply, IncomingReply
 from .responses import Response
 from .text import message_tokens, request_tokens
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
-_APIS: dict[str, type[Reply]] = {"chat": ChatCompletion, "responses": Response}
+_APIS: dict[str, type[IncomingReply]] = {"chat": ChatCompletion, "responses": Response}
 _OPENAI = "https://api.openai.com/v1"
 _OURS = {"model", "messages", "input", "stream"}
 _OF_THE_CLIENT = {"extra_headers", "extra_query"}
@@ -171,7 +171,7 @@ class OpenAIModel:
             except (APIConnectionError, *BROKEN) as lost:
                 cause = scrubbed(str(lost.__cause__ or "") or str(lost), _secrets(client))
                 error = ModelError(f"The connection to {self.model} at {self._server} failed: {cause}", retryable=True)
-            except (APIError, Reported) as reported:
+            except (APIError, ErrorInReply) as reported:
                 error = self._failure(client, None, reported.body, {})
             except (_Garbled, json.JSONDecodeError):
                 error = ModelError(
@@ -197,7 +197,7 @@ class OpenAIModel:
             body.pop(name, None)
         return {"model": self.model, "stream": self._stream, **body}
 
-    async def _exchange(self, client: "AsyncOpenAI", body: dict[str, Any], reply: Reply) -> None:
+    async def _exchange(self, client: "AsyncOpenAI", body: dict[str, Any], reply: IncomingReply) -> None:
         from openai import AsyncStream
 
         from .connections import on_live_connection
@@ -236,7 +236,7 @@ class OpenAIModel:
             self.context_tokens = min(self.context_tokens or window, int(window * _PROMPT_SHARE))
         return error
 
-    def _response(self, request: ModelRequest, reply: Reply) -> ModelResponse:
+    def _response(self, request: ModelRequest, reply: IncomingReply) -> ModelResponse:
         if reply.refusal:
             raise ModelRefused(f"{self.model} refused: {reply.refusal}")
         reason = (reply.finish or "").lower()  # Gemini's are such as "content_filter: RECITATION"

@@ -14,7 +14,7 @@ from .protocol import ModelRequest
 from .text import storable
 
 
-class Reported(Exception):
+class ErrorInReply(Exception):
     """The server sent an error in place of the rest of a reply."""
 
     def __init__(self, body: Any) -> None:
@@ -29,7 +29,7 @@ class PartialCall:
     extra: Any = None
 
 
-class Reply(ABC):
+class IncomingReply(ABC):
     """It reads plain dicts: making the SDK's typed object for each chunk costs more than everything else."""
 
     path: ClassVar[str]

@@ -8,12 +8,12 @@ from .conversation import Outgoing
 from .dialect import Dialect
 from .output import json_schema_format
 from .protocol import ModelRequest
-from .reply import PartialCall, Reply, Reported, argument_text
+from .reply import ErrorInReply, IncomingReply, PartialCall, argument_text
 
 _ENDS = {"response.completed", "response.incomplete", "response.failed"}
 
 
-class Response(Reply):
+class Response(IncomingReply):
     path = "/responses"
     _speaking: int | None = None
 
@@ -34,7 +34,7 @@ class Response(Reply):
         if kind == "response.output_text.delta":
             self._say_in(chunk.get("output_index"), chunk["delta"])
         elif kind == "error":
-            raise Reported(chunk)
+            raise ErrorInReply(chunk)
         elif kind in _ENDS:
             self._end(chunk["response"])
         elif chunk.get("object") == "response":
@@ -47,7 +47,7 @@ class Response(Reply):
 
     def _end(self, response: dict[str, Any]) -> None:
         if response.get("error") or response.get("status") == "failed":
-            raise Reported(response.get("error"))
+            raise ErrorInReply(response.get("error"))
         streamed = bool(self.texts)
         for index, item in enumerate(response.get("output") or ()):
             if item["type"] == "function_call":

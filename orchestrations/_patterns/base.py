@@ -1,10 +1,9 @@
 """The base class of patterns."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, Unpack
 from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, JsonValue
@@ -12,60 +11,25 @@ from typing_extensions import TypeVar
 
 from runtime_core import ConfigurationError, Runtime
 
-from .._agents.member import Member
+from .._agents.member import Member, MemberInfo
 from .._budget import Budget
-from .._callables import call
 from .._messages import ChatMessage
-from .._requests import Answer, Deadline, Request
+from .._requests import Answer, Request
 from .actions import Action
+from .drawing import draw
+from .members import Who, check_new_team, find_members, names_of
+from .options import Options, check_options, taking_request
 from .team import Team
-from .transforms import declared_types, read_output
+from .typed import declared_types, read_output
 
 if TYPE_CHECKING:
-    from .._runs.result import OrchestrationResult
+    from .._runs.hosting.invoke import OrchestrationResult
 
 TIn = TypeVar("TIn", default=Any)
 TOut = TypeVar("TOut", default=Any)
-Choice = TypeVar("Choice", bound=str)
 
-Decision: TypeAlias = Action | Awaitable[Action]
-
-
-class Options(TypedDict, total=False):
-    """What every orchestration takes. The functions run in the process that calls `invoke`."""
-
-    name: str
-    description: str
-    review: Iterable[str | Member]
-    """Members whose replies a person accepts, or has redone."""
-    output_from: Iterable[str | Member]
-    """Members whose replies, as a list, are the result instead of the pattern's own."""
-    deltas: bool
-    """Whether members' text is streamed as `delta` events. It is by default."""
-    deadline: Deadline
-    """For the team's own requests: input, review and plan."""
-    budget: Budget
-    """For runs that are submitted without one."""
-    input_transform: Callable[[Any], Any]
-    output_transform: Callable[[Any], Any]
-    agent_response_callback: Callable[[ChatMessage], Any]
-    streaming_agent_response_callback: Callable[[ChatMessage, bool], Any]
-    human_response_function: Callable[[Request], Any] | Callable[[], Any]
-
-
-Who: TypeAlias = str | Member
-
-
-def names_of(given: Who | Iterable[Who]) -> list[str]:
-    """Of one member or many, each given as itself or by its name."""
-    many = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    return [name_of(each) for each in many]
-
-
-def name_of(member: Who) -> str:
-    if not isinstance(member, str | Member):
-        raise ConfigurationError(f"Give a member or its name, not {member!r}.")
-    return member if isinstance(member, str) else member.name
+NextAction: TypeAlias = Action | Awaitable[Action]
+ReadTranscript: TypeAlias = Callable[[], Awaitable[Sequence[ChatMessage]]]
 
 
 class Orchestration(Member, ABC, Generic[TIn, TOut]):
@@ -83,10 +47,10 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
         if not isinstance(members, Iterable):
             raise ConfigurationError(f"The members of {self.name!r} are a list, such as [{members!r}].")
         self.members = tuple(members)
-        _check_options(options)
+        check_options(options)
         self._options = options
         if person := options.get("human_response_function"):
-            options["human_response_function"] = _taking_request(person)
+            options["human_response_function"] = taking_request(person)
         self._local: WeakKeyDictionary[Runtime, Any] = WeakKeyDictionary()
         if not self.members:
             raise ConfigurationError(f"The team {self.name!r} has no members.")
@@ -96,25 +60,25 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
         self._review = self._named(options.get("review") or (), "review")
         self._output_from = self._named(options.get("output_from") or (), "output_from")
         self._deltas = options.get("deltas", True)
-        find_members([self], roots=False)
+        check_new_team(self, self.members)
 
     @abstractmethod
     def initial_state(self) -> BaseModel:
         """A new run's state. Routes and limits that are copied into it stay as they were when the run began."""
 
     @abstractmethod
-    def on_start(self, state: Any, team: Team) -> Decision:
+    def on_start(self, state: Any, team: Team) -> NextAction:
         """The task has joined the history."""
 
-    def on_reply(self, state: Any, reply: ChatMessage, team: Team) -> Decision:
+    def on_reply(self, state: Any, reply: ChatMessage, team: Team) -> NextAction:
         """The member of a `Speak` has spoken, and its messages have joined the history."""
         raise NotImplementedError(f"{type(self).__name__} returned Speak, so it needs on_reply.")
 
-    def on_replies(self, state: Any, replies: list[ChatMessage], team: Team) -> Decision:
+    def on_replies(self, state: Any, replies: list[ChatMessage], team: Team) -> NextAction:
         """All members of a `SpeakAll` have spoken. The replies are in their order."""
         raise NotImplementedError(f"{type(self).__name__} returned SpeakAll, so it needs on_replies.")
 
-    def on_answer(self, state: Any, answer: Answer, team: Team) -> Decision:
+    def on_answer(self, state: Any, answer: Answer, team: Team) -> NextAction:
         """A person has answered an `Ask`."""
         raise NotImplementedError(f"{type(self).__name__} returned Ask, so it needs on_answer.")
 
@@ -124,10 +88,7 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
 
     def to_mermaid(self) -> str:
         """A Mermaid flowchart of the team, nested teams included."""
-        from .._runs.app import describe_member
-        from .drawing import draw
-
-        return draw(self.name, {name: describe_member(member) for name, member in find_members([self]).items()})
+        return draw(self.name, {name: member._info() for name, member in find_members([self]).items()})
 
     async def invoke(
         self,
@@ -141,7 +102,7 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
         metadata: Mapping[str, JsonValue] | None = None,
     ) -> "OrchestrationResult":
         """Start a run, and return at once. The callbacks among the options run while `get()` waits."""
-        from .._runs.invoke import invoke
+        from .._runs.hosting.invoke import invoke
 
         takes, gives = declared_types(self, Orchestration)
         if takes and isinstance(task, Mapping):
@@ -166,6 +127,14 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
     def _parts(self) -> Sequence[Member]:
         return self.members
 
+    def _info(self) -> MemberInfo:
+        return super()._info().model_copy(update={"edges": list(self.edges())})
+
+    def _human_response(self, transcript: ReadTranscript) -> Callable[[Request], Any] | None:
+        """The function that answers a run's requests in the process that called `invoke`, if there is one."""
+        person: Callable[..., Any] | None = self._options.get("human_response_function")
+        return person
+
     def _named(self, members: Who | Iterable[Who], option: str) -> list[str]:
         """The names of `members`, who must be in the team."""
         known = [member.name for member in self.members]
@@ -182,66 +151,3 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
         if twice := [name for name in names if names.count(name) > 1]:
             raise ConfigurationError(f"{twice[0]!r} is in the team {self.name!r} twice.")
         return names
-
-
-def _check_options(options: Mapping[str, Any]) -> None:
-    for option, value in options.items():
-        if option.endswith(("_transform", "_callback", "_function")):
-            check_function(option, value)
-        elif (kind := {"deadline": Deadline, "budget": Budget}.get(option)) and not isinstance(value, kind | None):
-            raise ConfigurationError(f"{option} is a {kind.__name__}(...), not {value!r}.")
-
-
-def check_function(option: str, value: object) -> None:
-    if value is not None and not callable(value):
-        raise ConfigurationError(f"{option} is a function, not {value!r}.")
-
-
-def _taking_request(person: Callable[..., Any]) -> Callable[[Request], Any]:
-    """Semantic Kernel's function takes no argument. It cannot see a request, so it answers only those for input."""
-    if inspect.signature(person).parameters:
-        return person
-
-    async def answer(request: Request) -> Any:
-        return await call(person) if request.kind == "input" else None
-
-    return answer
-
-
-def check_limit(option: str, value: int) -> int:
-    if not isinstance(value, int) or value < 1:
-        raise ConfigurationError(f"{option} is a whole number of 1 or more, not {value!r}.")
-    return value
-
-
-def check_choice(option: str, value: Choice, *choices: str) -> Choice:
-    if value not in choices:
-        raise ConfigurationError(f"{option} is one of {', '.join(map(repr, choices))}, not {value!r}.")
-    return value
-
-
-MAX_DEPTH = 32
-
-
-def find_members(teams: Iterable[Member], *, roots: bool = True) -> dict[str, Member]:
-    """Everyone in these teams, at any depth, by name. Refuses what cannot work."""
-    found: dict[str, Member] = {}
-
-    def visit(member: Member, path: list[Member]) -> None:
-        if member in path:
-            raise ConfigurationError(f"A team contains itself: {' > '.join(each.name for each in [*path, member])}.")
-        if len(path) > MAX_DEPTH:
-            raise ConfigurationError(f"{member.name!r} is nested more than {MAX_DEPTH} deep in {path[0].name!r}.")
-        if found.get(member.name) is member:
-            return
-        # While a team is being built, its subclass may not have set all that `_parts` reads.
-        parts = member._parts() if path or roots or not isinstance(member, Orchestration) else member.members
-        for part in parts:
-            visit(part, [*path, member])
-        if found.setdefault(member.name, member) is not member:
-            way_out = "give one another name=" if isinstance(member, Orchestration) else "rename one"
-            raise ConfigurationError(f"Two different agents or teams are called {member.name!r}: {way_out}.")
-
-    for team in teams:
-        visit(team, [])
-    return found

@@ -12,8 +12,8 @@ from .._callables import call
 from .._errors import InvalidOutput
 from .._messages import ChatMessage
 from .._models.protocol import Model
-from .base import Who
 from .history import ChatHistory, Condition, last_answer
+from .members import Who
 from .speakers import listed, match_speaker, roster
 from .template import ManagerTemplate
 

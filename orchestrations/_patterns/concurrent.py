@@ -11,11 +11,13 @@ from .._agents.member import Member
 from .._callables import call
 from .._messages import ChatMessage
 from .actions import Finish, Speak, SpeakAll
-from .base import Options, Orchestration, TIn, TOut, find_members
+from .base import Orchestration, TIn, TOut
+from .members import find_members
+from .options import Options
 from .team import Team
 
 
-class Gathering(BaseModel):
+class ConcurrentState(BaseModel):
     partial: bool
     aggregator: str | None
     errors: dict[str, str] = {}
@@ -43,23 +45,23 @@ class ConcurrentOrchestration(Orchestration[TIn, TOut]):
         self._fail_fast = fail_fast
         find_members([self])
 
-    def initial_state(self) -> Gathering:
+    def initial_state(self) -> ConcurrentState:
         aggregator = self._aggregator.name if isinstance(self._aggregator, Member) else None
-        return Gathering(partial=not self._fail_fast, aggregator=aggregator)
+        return ConcurrentState(partial=not self._fail_fast, aggregator=aggregator)
 
-    def on_start(self, state: Gathering, team: Team) -> SpeakAll:
+    def on_start(self, state: ConcurrentState, team: Team) -> SpeakAll:
         return SpeakAll(list(team.members), partial=state.partial)
 
-    async def on_replies(self, state: Gathering, replies: list[ChatMessage], team: Team) -> Speak | Finish:
+    async def on_replies(self, state: ConcurrentState, replies: list[ChatMessage], team: Team) -> Speak | Finish:
         state.errors = {str(reply.name): reply.error for reply in replies if reply.error}
         if state.aggregator:
             return Speak(state.aggregator)
         return self._finish(state, await call(self._aggregator, replies) if callable(self._aggregator) else replies)
 
-    def on_reply(self, state: Gathering, reply: ChatMessage, team: Team) -> Finish:
+    def on_reply(self, state: ConcurrentState, reply: ChatMessage, team: Team) -> Finish:
         return self._finish(state, reply)
 
-    def _finish(self, state: Gathering, result: Any) -> Finish:
+    def _finish(self, state: ConcurrentState, result: Any) -> Finish:
         return Finish(result, "partial", {"errors": dict(state.errors)}) if state.errors else Finish(result)
 
     def edges(self) -> Sequence[tuple[str | None, str | None]]:

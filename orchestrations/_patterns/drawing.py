@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from .._runs.records import MemberInfo
+from .._agents.member import MemberInfo
 
 
 def draw(name: str, members: Mapping[str, MemberInfo]) -> str:

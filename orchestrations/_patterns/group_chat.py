@@ -1,7 +1,6 @@
 """Members share one conversation, and a manager says who speaks."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import BaseModel, JsonValue
@@ -13,17 +12,18 @@ from .._callables import call
 from .._messages import ChatMessage
 from .._requests import Answer, Request
 from .actions import Action, Ask, Finish, Speak
-from .base import Options, Orchestration, TIn, TOut
+from .base import Orchestration, ReadTranscript, TIn, TOut
 from .chat_managers import BooleanResult, GroupChatManager, MessageResult, RoundRobinGroupChatManager, StringResult
 from .history import ChatHistory, read_history
+from .options import Options
 from .team import Team
 from .template import run_hook
 
 if TYPE_CHECKING:
-    from .._runs.result import OrchestrationResult
+    from .._runs.hosting.invoke import OrchestrationResult
 
 
-class Chat(BaseModel):
+class GroupChatState(BaseModel):
     manager: dict[str, Any]
     interactive: bool
     rounds: int = 0
@@ -55,27 +55,27 @@ class GroupChatOrchestration(Orchestration[TIn, TOut]):
         # A plain round robin reads no history, so its turn 300 costs what its turn 3 does.
         self._blind = type(self._manager) is RoundRobinGroupChatManager and not self._manager.termination_condition
 
-    def initial_state(self) -> Chat:
-        return Chat(manager=self._manager._saved(self._fields), interactive=self._interactive)
+    def initial_state(self) -> GroupChatState:
+        return GroupChatState(manager=self._manager._saved(self._fields), interactive=self._interactive)
 
-    async def on_start(self, state: Chat, team: Team) -> Action:
+    async def on_start(self, state: GroupChatState, team: Team) -> Action:
         return await self._step(state, team, None, may_ask=True)
 
-    async def on_reply(self, state: Chat, reply: ChatMessage, team: Team) -> Action:
+    async def on_reply(self, state: GroupChatState, reply: ChatMessage, team: Team) -> Action:
         state.rounds += 1
         return await self._step(state, team, reply, may_ask=True)
 
-    async def on_answer(self, state: Chat, answer: Answer, team: Team) -> Action:
+    async def on_answer(self, state: GroupChatState, answer: Answer, team: Team) -> Action:
         return await self._step(state, team, ChatMessage(content=answer.text or ""), may_ask=False)
 
-    async def _step(self, state: Chat, team: Team, last: ChatMessage | None, *, may_ask: bool) -> Action:
+    async def _step(self, state: GroupChatState, team: Team, last: ChatMessage | None, *, may_ask: bool) -> Action:
         manager = self._manager._restored(state.manager, self._fields)
         action = await self._decide(manager, state, team, last, may_ask)
         state.manager = manager._saved(self._fields)
         return action
 
     async def _decide(
-        self, manager: GroupChatManager, state: Chat, team: Team, last: ChatMessage | None, may_ask: bool
+        self, manager: GroupChatManager, state: GroupChatState, team: Team, last: ChatMessage | None, may_ask: bool
     ) -> Action:
         history = ChatHistory() if self._blind else await read_history(team)
         if last and manager.stop_phrase and manager.stop_phrase in last.content:
@@ -110,17 +110,20 @@ class GroupChatOrchestration(Orchestration[TIn, TOut]):
         return Finish(picked.result.model_copy(update=signed), stop_reason, details)
 
     async def invoke(self, task: Any, runtime: Runtime, **options: Any) -> "OrchestrationResult":
-        run = await super().invoke(task, runtime, **options)
-        if person := self._manager.human_response_function:
-            other = run._observers.human_response_function
+        """As `Orchestration.invoke`. The manager's `human_response_function`, if it has one, gives the input."""
+        return await super().invoke(task, runtime, **options)
 
-            async def answer(request: Request) -> Any:
-                if request.kind == "input":
-                    return await call(person, ChatHistory(await run.transcript()))
-                return await call(other, request) if other else None
+    def _human_response(self, transcript: ReadTranscript) -> Callable[[Request], Any] | None:
+        person, other = self._manager.human_response_function, super()._human_response(transcript)
+        if person is None:
+            return other
 
-            run._observers = replace(run._observers, human_response_function=answer)
-        return run
+        async def answer(request: Request) -> Any:
+            if request.kind == "input":
+                return await call(person, ChatHistory(await transcript()))
+            return await call(other, request) if other else None
+
+        return answer
 
     def _prepare(self) -> None:
         self._manager._prepare()

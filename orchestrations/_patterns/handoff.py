@@ -16,8 +16,10 @@ from .._models.protocol import ToolSpec
 from .._requests import Answer
 from .._tools.names import legal_names
 from .actions import Action, Ask, Finish, Speak
-from .base import Options, Orchestration, TIn, TOut, check_choice, check_function, check_limit, name_of
+from .base import Orchestration, TIn, TOut
 from .history import Condition, last_answer, read_history
+from .members import name_of
+from .options import Options, check_choice, check_function, check_limit
 from .routes import OrchestrationHandoffs
 from .team import Team
 
@@ -41,7 +43,7 @@ _COMPLETE = ToolSpec(
 )
 
 
-class Desk(BaseModel):
+class HandoffState(BaseModel):
     routes: dict[str, list[str]]
     first: str
     return_to: Literal["previous", "first"]
@@ -117,7 +119,7 @@ class HandoffOrchestration(Orchestration[TIn, TOut]):
         self._filter = check_choice("history_filter", history_filter, "none", "handoffs", "tools")
         check_function("termination_condition", termination_condition)
         self._condition = termination_condition
-        self._opening = Desk(
+        self._opening = HandoffState(
             routes={name: list(self._handoffs.get(name, ())) for name in names},
             first=first,
             speaker=first,
@@ -130,10 +132,10 @@ class HandoffOrchestration(Orchestration[TIn, TOut]):
         self._tool_names = legal_names("transfer_to_", names)
         self._check_tool_names()
 
-    def initial_state(self) -> Desk:
+    def initial_state(self) -> HandoffState:
         return self._opening.model_copy()
 
-    async def on_start(self, state: Desk, team: Team) -> Speak:
+    async def on_start(self, state: HandoffState, team: Team) -> Speak:
         history = await team.history()
         is_follow_up = bool(history) and history[-1].role == "user"
         if is_follow_up and state.return_to == "previous":
@@ -141,7 +143,7 @@ class HandoffOrchestration(Orchestration[TIn, TOut]):
             state.speaker = next((name for name in spoke if name in state.routes), state.first)
         return self._speak(state, team)
 
-    async def on_reply(self, state: Desk, reply: ChatMessage, team: Team) -> Action:
+    async def on_reply(self, state: HandoffState, reply: ChatMessage, team: Team) -> Action:
         state.turns += 1
         state.alone += 1
         if reply.content.strip():
@@ -167,7 +169,7 @@ class HandoffOrchestration(Orchestration[TIn, TOut]):
         team.say(ChatMessage(content=self._prompts.get(state.speaker, _GO_ON)), to=state.speaker)
         return self._speak(state, team)
 
-    async def on_answer(self, state: Desk, answer: Answer, team: Team) -> Speak | Finish:
+    async def on_answer(self, state: HandoffState, answer: Answer, team: Team) -> Speak | Finish:
         if self._condition and await call(self._condition, await read_history(team)):
             return await self._finish(state, team, "termination_condition")
         state.handoffs, state.alone, state.last_voice = 0, 0, None
@@ -179,7 +181,7 @@ class HandoffOrchestration(Orchestration[TIn, TOut]):
         routes = [(source, target) for source, targets in self._handoffs.items() for target in targets]
         return [(None, self._opening.first), *routes]
 
-    async def _transfer(self, state: Desk, signal: ToolCall, team: Team) -> Speak | Finish:
+    async def _transfer(self, state: HandoffState, signal: ToolCall, team: Team) -> Speak | Finish:
         if state.handoffs >= state.max_handoffs:
             return await self._finish(state, team, "max_handoffs")
         source, reason = state.speaker, _argument(signal, "reason")
@@ -192,7 +194,7 @@ class HandoffOrchestration(Orchestration[TIn, TOut]):
         state.handoffs += 1
         return self._speak(state, team)
 
-    def _speak(self, state: Desk, team: Team) -> Speak:
+    def _speak(self, state: HandoffState, team: Team) -> Speak:
         tools, members, described = self._tools(state), team.members, self._handoffs.get(state.speaker, {})
         transfers = [
             ToolSpec(
@@ -210,11 +212,11 @@ class HandoffOrchestration(Orchestration[TIn, TOut]):
             hidden_tools=[*tools.values(), _COMPLETE.name] if self._filter == "handoffs" else (),
         )
 
-    def _tools(self, state: Desk) -> dict[str, str]:
+    def _tools(self, state: HandoffState) -> dict[str, str]:
         same_roster = self._tool_names.keys() == state.routes.keys()
         return self._tool_names if same_roster else legal_names("transfer_to_", state.routes)
 
-    async def _finish(self, state: Desk, team: Team, stop_reason: str, summary: str = "") -> Finish:
+    async def _finish(self, state: HandoffState, team: Team, stop_reason: str, summary: str = "") -> Finish:
         answer = last_answer(await team.history()) if state.answered else None
         details: dict[str, JsonValue] = {"summary": summary} if summary else {}
         if answer is None:

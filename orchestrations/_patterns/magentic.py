@@ -13,10 +13,11 @@ from .._errors import InvalidOutput, ModelError
 from .._messages import ChatMessage
 from .._requests import Answer
 from .actions import Action, Ask, Finish, Speak
-from .base import Options, Orchestration, TIn, TOut
+from .base import Orchestration, TIn, TOut
 from .history import last_answer, read_history
 from .ledgers import MagenticContext, ProgressLedger
 from .magentic_managers import MagenticManagerBase
+from .options import Options
 from .speakers import match_speaker
 from .team import Team
 from .template import run_hook
@@ -24,7 +25,7 @@ from .template import run_hook
 _USER = "The person who set the task. Ask only for what nobody else can know."
 
 
-class Project(BaseModel):
+class MagenticState(BaseModel):
     manager: dict[str, JsonValue]
     plan_review: bool
     interactive: bool
@@ -69,39 +70,40 @@ class MagenticOrchestration(Orchestration[TIn, TOut]):
         self._plan_review = plan_review
         self._interactive = interactive
 
-    def initial_state(self) -> Project:
+    def initial_state(self) -> MagenticState:
         saved = self._manager._saved(self._fields)
-        return Project(manager=saved, plan_review=self._plan_review, interactive=self._interactive)
+        return MagenticState(manager=saved, plan_review=self._plan_review, interactive=self._interactive)
 
-    async def on_start(self, state: Project, team: Team) -> Action:
+    async def on_start(self, state: MagenticState, team: Team) -> Action:
         history = await team.history()
         state.task = _task(history)
         state.earlier = max((index + 1 for index, each in enumerate(history) if each.role != "user"), default=0)
-        lead = _Lead(self, state, team)
-        return await lead.proceed(lead.propose(await run_hook(lead.manager.plan, ChatMessage, await lead.context())))
+        decision = _ManagerDecision(self, state, team)
+        plan = await run_hook(decision.manager.plan, ChatMessage, await decision.context())
+        return await decision.proceed(decision.propose(plan))
 
-    async def on_reply(self, state: Project, reply: ChatMessage, team: Team) -> Action:
-        return await _Lead(self, state, team).proceed()
+    async def on_reply(self, state: MagenticState, reply: ChatMessage, team: Team) -> Action:
+        return await _ManagerDecision(self, state, team).proceed()
 
-    async def on_answer(self, state: Project, answer: Answer, team: Team) -> Action:
-        lead = _Lead(self, state, team)
+    async def on_answer(self, state: MagenticState, answer: Answer, team: Team) -> Action:
+        decision = _ManagerDecision(self, state, team)
         proposal, state.proposal = state.proposal, None
         if proposal is None:
             state.told.append(f"You asked: {state.question}\nMy answer: {answer.text}")
-            return await lead.proceed()
+            return await decision.proceed()
         if answer.approve:
-            lead.say(proposal)
-            return await lead.proceed()
-        return await lead.proceed(await lead.revise(proposal, answer.text or ""))
+            decision.say(proposal)
+            return await decision.proceed()
+        return await decision.proceed(await decision.revise(proposal, answer.text or ""))
 
     def _prepare(self) -> None:
         self._manager._prepare()
 
 
-class _Lead:
+class _ManagerDecision:
     """One decision of one run."""
 
-    def __init__(self, pattern: MagenticOrchestration, state: Project, team: Team) -> None:
+    def __init__(self, pattern: MagenticOrchestration, state: MagenticState, team: Team) -> None:
         self.manager = pattern._manager._restored(state.manager, pattern._fields)
         self._pattern = pattern
         self._state = state

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Self
 
 from .._agents.member import Member
-from .base import Who, name_of, names_of
+from .members import Who, name_of, names_of
 
 
 class OrchestrationHandoffs(dict[str, dict[str, str]]):

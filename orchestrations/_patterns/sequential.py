@@ -12,14 +12,15 @@ from .._agents.member import Member
 from .._callables import call
 from .._messages import ChatMessage
 from .actions import Finish, Speak
-from .base import Options, Orchestration, TIn, TOut
+from .base import Orchestration, TIn, TOut
+from .options import Options
 from .team import Team
 
 Picked = ChatMessage | Iterable[ChatMessage]
 Filter = Callable[[Sequence[ChatMessage]], Picked | Awaitable[Picked]]
 
 
-class Position(BaseModel):
+class SequentialState(BaseModel):
     order: list[str]
     index: int = 0
 
@@ -39,13 +40,13 @@ class SequentialOrchestration(Orchestration[TIn, TOut]):
             raise ConfigurationError(f"context is 'all', 'previous' or a function, not {context!r}.")
         self._context = context
 
-    def initial_state(self) -> Position:
-        return Position(order=[member.name for member in self.members])
+    def initial_state(self) -> SequentialState:
+        return SequentialState(order=[member.name for member in self.members])
 
-    def on_start(self, state: Position, team: Team) -> Speak:
+    def on_start(self, state: SequentialState, team: Team) -> Speak:
         return Speak(state.order[0])
 
-    async def on_reply(self, state: Position, reply: ChatMessage, team: Team) -> Speak | Finish:
+    async def on_reply(self, state: SequentialState, reply: ChatMessage, team: Team) -> Speak | Finish:
         state.index += 1
         if state.index == len(state.order):
             return Finish(reply)

@@ -1,1 +1,1 @@
-"""Runs: the manager and member actors, what they store, and the client that reads it."""
+"""Runs, in layers. `hosting` uses `client` and `manager`, which share only what is in `stored`."""

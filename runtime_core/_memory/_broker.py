@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
-from .._broker import Backlog, Lease, Listener, ProcessInfo, Rest, StoredDocument
+from .._broker import Backlog, HandBack, Lease, Listener, ProcessInfo, StoredDocument
 from .._envelope import new_id
 from .._errors import RetinueError, WorkCancelled
 from .._limits import Limits
@@ -23,7 +23,7 @@ class MemoryBroker:
         self.namespace = namespace
         self.listener: Listener | None = None
         self._backlog = backlog
-        self._types: set[str] = set()
+        self.types: set[str] = set()
         self._polling = False
 
     async def open(self, listener: Listener) -> None:
@@ -32,12 +32,12 @@ class MemoryBroker:
 
     async def close(self) -> None:
         self.listener = None
-        self._types.clear()
+        self.types.clear()
         self.namespace.processes.pop(self.process_id, None)
         self.namespace.evict(self, crashed=False)
 
     async def host(self, types: Sequence[str]) -> None:
-        self._types = set(types)
+        self.types = set(types)
         self.poll()
 
     def signal(self, deliver: Callable[[Listener], None]) -> None:
@@ -52,7 +52,7 @@ class MemoryBroker:
     def _claim(self) -> None:
         self._polling = False
         while self.listener and self.listener.free_slots():
-            type = next((type for type in self.namespace.ready if type in self._types), None)
+            type = next((type for type in self.namespace.ready if type in self.types), None)
             if type is None:
                 return
             claim = self.namespace.claim(type, self)
@@ -115,10 +115,10 @@ class MemoryBroker:
 
         return self._perform(transition)
 
-    def release(self, lease: Lease, rest: Rest) -> Awaitable[None]:
+    def release(self, lease: Lease, hand_back: HandBack) -> Awaitable[None]:
         def transition() -> None:
             self.namespace.owned(lease)
-            self.namespace.release(lease.actor, rest)
+            self.namespace.release(lease.actor, hand_back)
 
         return self._perform(transition)
 
@@ -163,19 +163,19 @@ class MemoryBroker:
 
     async def processes(self) -> list[ProcessInfo]:
         return [
-            ProcessInfo(id, host.name, tuple(sorted(process._types)), host.slots, host.busy(), 0.0)
+            ProcessInfo(id, host.name, tuple(sorted(process.types)), host.slots, host.busy(), 0.0)
             for id, process in self.namespace.processes.items()
-            if (host := process.listener) and process._types
+            if (host := process.listener) and process.types
         ]
 
     async def backlog(self) -> list[Backlog]:
         counts = Counter(
-            (type_of(actor), "ready" if not box.rest else "blocked" if box.rest.blocked else "retrying")
+            (type_of(actor), "ready" if not box.waiting else "blocked" if box.waiting.blocked else "retrying")
             for actor, box in self.namespace.mailboxes.items()
         )
-        types = {type for type, _ in counts}.union(*(each._types for each in self.namespace.processes.values()))
+        types = {type for type, _ in counts}.union(*(each.types for each in self.namespace.processes.values()))
         return [Backlog(t, counts[t, "ready"], counts[t, "retrying"], counts[t, "blocked"]) for t in sorted(types)]
 
     async def blocked(self, actor: str) -> str:
         box = self.namespace.mailboxes.get(actor)
-        return box.rest.reason if box and box.rest and box.rest.blocked else ""
+        return box.waiting.reason if box and box.waiting and box.waiting.blocked else ""

@@ -7,18 +7,26 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from .. import _writes as w
 from .._addresses import TopicId
-from .._broker import PENDING, Claim, Lease, Rest
+from .._broker import PENDING, Claim, HandBack, Lease, Listener
 from .._envelope import new_id
 from .._errors import LeaseLost
 from .._subscriptions import Subscription, subscription_from_id
 from ._records import Records, matches
 
-if TYPE_CHECKING:
-    from ._broker import MemoryBroker
+
+class Process(Protocol):
+    """A broker, as the namespace that it is connected to sees it."""
+
+    listener: Listener | None
+    types: set[str]
+
+    def poll(self) -> None: ...
+
+    def signal(self, deliver: Callable[[Listener], None]) -> None: ...
 
 
 def type_of(actor: str) -> str:
@@ -34,10 +42,10 @@ class Mailbox:
     mail: deque[w.Mail] = field(default_factory=deque)
     journal: dict[str, bytes] = field(default_factory=dict)
     token: str = ""
-    holder: "MemoryBroker | None" = None
+    holder: Process | None = None
     failures: int = 0
     crashes: int = 0
-    rest: Rest | None = None
+    waiting: HandBack | None = None  # why its first message cannot be claimed yet
 
 
 @dataclass
@@ -50,7 +58,7 @@ class Scope:
 class MemoryNamespace:
     def __init__(self) -> None:
         self.records = Records()
-        self.processes: dict[str, MemoryBroker] = {}
+        self.processes: dict[str, Process] = {}
         self.mailboxes: dict[str, Mailbox] = {}
         self.ready: dict[str, deque[tuple[str, Mailbox]]] = {}
         self.states: dict[str, bytes] = {}
@@ -78,7 +86,7 @@ class MemoryNamespace:
         matching = {str(rule.map_to_agent(topic)) for rule in self.subscriptions.values() if rule.is_match(topic)}
         return sorted(matching - {write.sender})
 
-    def claim(self, type: str, holder: "MemoryBroker") -> Claim | None:
+    def claim(self, type: str, holder: Process) -> Claim | None:
         queue = self.ready.pop(type, None)
         while queue:
             actor, box = queue.popleft()
@@ -115,29 +123,29 @@ class MemoryNamespace:
         if scope and not (scope.actors or scope.cancelled or scope.timers):
             del self.scopes[name]
 
-    def release(self, actor: str, rest: Rest) -> None:
+    def release(self, actor: str, hand_back: HandBack) -> None:
         box = self.mailboxes[actor]
         box.token, box.holder = "", None
-        box.failures += rest.failed
-        for name in rest.forget:
+        box.failures += hand_back.failed
+        for name in hand_back.forget:
             box.journal.pop(name, None)
-        box.rest = rest if rest.delay else None  # it stays visible until the next try has ended
+        box.waiting = hand_back if hand_back.delay else None  # it stays visible until the next try has ended
 
         def wake() -> None:
             if self.mailboxes.get(actor) is box:
                 self._enqueue(actor)
 
-        if rest.delay:
-            self._after(rest.delay, wake)
+        if hand_back.delay:
+            self._after(hand_back.delay, wake)
         else:
             wake()
 
-    def evict(self, process: "MemoryBroker", *, crashed: bool) -> list[str]:
+    def evict(self, process: Process, *, crashed: bool) -> list[str]:
         """Hand the process's leases back to their queues, and return their tokens."""
         held = [(actor, box, box.token) for actor, box in self.mailboxes.items() if box.holder is process]
         for actor, box, _ in held:
             box.crashes += crashed
-            self.release(actor, Rest())
+            self.release(actor, HandBack())
         return [token for _, _, token in held]
 
     def _enqueue(self, actor: str) -> None:
@@ -184,7 +192,7 @@ class MemoryNamespace:
         for actor in self.recipients(write):
             self._mail(w.Mail(actor, write.envelope, write.marks))
 
-    def _reply(self, write: w.Reply) -> None:
+    def _reply(self, write: w.CallReply) -> None:
         process = self.processes.get(write.process)
         box = self.mailboxes.get(write.actor)
         if box and box.journal.get(write.call_id) == PENDING:
@@ -232,7 +240,7 @@ class MemoryNamespace:
         self.states[write.actor] = write.state
         self._scope(scope_of(write.actor)).actors.add(write.actor)
         if self._revoke(write.actor):
-            self.release(write.actor, Rest())
+            self.release(write.actor, HandBack())
 
     def _revoke(self, actor: str) -> bool:
         box = self.mailboxes.get(actor)

@@ -4,11 +4,10 @@ import pytest
 
 from orchestrations._telemetry.subject import ending_of
 from runtime_core import HandlerFailed
-from runtime_core._errors import LeaseLost, WorkCancelled
-from runtime_core._turn import _Interrupted
+from runtime_core._errors import LeaseLost, TurnInterrupted, WorkCancelled
 
 
-@pytest.mark.parametrize("kind", [_Interrupted, LeaseLost, WorkCancelled, asyncio.CancelledError])
+@pytest.mark.parametrize("kind", [TurnInterrupted, LeaseLost, WorkCancelled, asyncio.CancelledError])
 def test_whatever_cuts_a_turn_short_is_no_error(kind):
     assert ending_of(kind()) == "interrupted"
 

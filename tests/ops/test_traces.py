@@ -13,6 +13,7 @@ from orchestrations import ChatAgent, Client, FunctionAgent, RunFailed, Sequenti
 from orchestrations.telemetry import instrument
 from orchestrations.testing import ScriptedModel, call
 from runtime_core import AgentId, ConfigurationError, InProcessRuntime
+from runtime_core.internal import observers
 from tests.ops.collector import Collector
 from tests.ops.held_app import Divide, Divider
 from tests.ops.rig import APP, holders, release
@@ -163,7 +164,7 @@ def test_the_standard_variables_turn_tracing_off(monkeypatch, off):
         monkeypatch.setenv(name, value)
     runtime = InProcessRuntime()
     with tracing("worker", runtime) as span, span("submit"):
-        assert runtime._post.observer is None
+        assert list(observers(runtime)) == []
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ import pytest
 import trustme
 
 from broker_redis import RedisRuntime
+from broker_redis._claims import Claims
+from broker_redis._replies import Replies
 from broker_redis._session import Session
 from orchestrations import Client
 from runtime_core import BrokerUnavailable, ConfigurationError
@@ -132,16 +134,21 @@ async def test_failing_script_is_reported_at_once(redis_url, connect, keys):
     await ask(redis_url, "DEL", keys["META"])
 
 
-@pytest.mark.parametrize("method", ["_closing", "_on_claims", "_on_message", "_beat"])
-async def test_background_task_that_fails_is_logged_and_work_goes_on(redis_url, connect, monkeypatch, caplog, method):
-    real, faults = getattr(Session, method), []
+@pytest.mark.parametrize(
+    ("part", "method"),
+    [(Claims, "closing_operations"), (Claims, "_on_claims"), (Replies, "on_message"), (Session, "_beat")],
+)
+async def test_background_task_that_fails_is_logged_and_work_goes_on(
+    redis_url, connect, monkeypatch, caplog, part, method
+):
+    real, faults = getattr(part, method), []
 
     def faulty(self, *arguments):
         if faults and (method != "_on_claims" or arguments[0][0]):
             raise faults.pop()
         return real(self, *arguments)
 
-    monkeypatch.setattr(Session, method, faulty)
+    monkeypatch.setattr(part, method, faulty)
     runtime = await connect(redis_url)
     await host_counters(runtime)
     faults.append(ZeroDivisionError())

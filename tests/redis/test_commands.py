@@ -13,7 +13,7 @@ from tests.redis.actors import COUNTER, Add, Hold, echo_app, host_counters
 from tests.redis.servers import ask, free_port
 from tests.support.waiting import eventually
 from worker.cli import cli
-from worker.commands.exits import Exit
+from worker.exits import Exit
 
 HOSTILE = "[bold]\x1b[2J"
 

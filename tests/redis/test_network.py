@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from broker_redis._session import Session
+from broker_redis._claims import Claims
 from runtime_core import AgentId, BrokerUnavailable
 from tests.redis.actors import COUNTER, Add, Hold, Pad, add, host_counters
 from tests.redis.servers import DAY, ask, info, pending
@@ -37,13 +37,14 @@ async def test_commit_whose_reply_is_lost_has_its_effect_once(redis_url, connect
 
 
 async def test_claim_whose_reply_is_lost_runs_once_also_beside_a_reconciliation(server, connect, proxy_to, monkeypatch):
-    closing = Session._closing
+    closing = Claims.closing_operations
 
-    def as_after_a_reconnection(session, has_others):
-        session._unreconciled |= has_others
-        return closing(session, has_others)
+    def as_after_a_reconnection(claims, has_others):
+        if has_others:
+            claims.reconcile()
+        return closing(claims, has_others)
 
-    monkeypatch.setattr(Session, "_closing", as_after_a_reconnection)
+    monkeypatch.setattr(Claims, "closing_operations", as_after_a_reconnection)
     proxy = await proxy_to(server.url)
     gate = await host_counters(runtime := await connect(proxy.url))
     effects = runtime.effects()

@@ -22,9 +22,7 @@ OURS = ("runtime_core", "broker_redis", "orchestrations")
 # Reached through public methods, though not exported.
 RETURNED = {
     "runtime_core._store": ("Store", "Document"),
-    "runtime_core._dead_letters": ("DeadLetter",),
-    "runtime_core._broker": ("ProcessInfo", "Backlog"),
-    "orchestrations._runs.records": ("AppInfo", "MemberInfo"),
+    "runtime_core._broker": ("ProcessInfo",),
 }
 
 

@@ -23,7 +23,7 @@ from orchestrations import (
     RunEnded,
     RunFailed,
 )
-from orchestrations._runs import events
+from orchestrations._runs.stored import events
 from orchestrations.testing import ScriptedModel
 from runtime_core import ConfigurationError, InProcessRuntime, MessageContext, RoutedAgent, message_handler
 from tests.runs.cast import Till, adds, asked, chain, panel, start, text

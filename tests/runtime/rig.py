@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 
 from broker_redis._broker import RedisBroker
 from broker_redis._endpoint import Endpoint
-from runtime_core._broker import Rest
+from runtime_core._broker import HandBack
 from runtime_core._errors import LeaseLost
 from runtime_core._memory import MemoryBroker, MemoryNamespace
 from runtime_core._writes import Guard, Mail
@@ -72,7 +72,7 @@ class Rig:
     async def let_lapse(self, claim):
         """End the lease behind its holder's back, as a reclaim does."""
         with suppress(LeaseLost):
-            await self.broker.release(claim.lease, Rest())
+            await self.broker.release(claim.lease, HandBack())
 
 
 @asynccontextmanager

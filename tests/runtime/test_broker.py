@@ -1,8 +1,8 @@
 import pytest
 
-from runtime_core._broker import PENDING, Rest
+from runtime_core._broker import PENDING, HandBack
 from runtime_core._errors import LeaseLost, WorkCancelled
-from runtime_core._writes import Append, Cancel, DeleteScope, Mail, OpenScope, Put, Reply, SetState
+from runtime_core._writes import Append, CallReply, Cancel, DeleteScope, Mail, OpenScope, Put, SetState
 from tests.runtime.rig import rigs
 
 CART, TILL = "cart/a", "till/b"
@@ -32,7 +32,7 @@ async def assert_cannot_write(rig, old):
     for attempt in (
         lambda: rig.broker.commit(old.lease, b"stale", WRITES),
         lambda: rig.broker.progress(old.lease, {"s:stale": b"1"}, WRITES),
-        lambda: rig.broker.release(old.lease, Rest(failed=True)),
+        lambda: rig.broker.release(old.lease, HandBack(failed=True)),
     ):
         with pytest.raises(LeaseLost):
             await attempt()
@@ -97,7 +97,9 @@ async def test_a_reply_lands_once_and_only_in_the_journal_that_awaits_it(pair):
     rig, other = pair
     claim = await rig.claim(CART, b"mail")
     await rig.broker.progress(claim.lease, {"c:1": PENDING}, [])
-    await other.write(Reply("", CART, "c:2", b"stray"), Reply("", CART, "c:1", b"one"), Reply("", CART, "c:1", b"two"))
+    await other.write(
+        CallReply("", CART, "c:2", b"stray"), CallReply("", CART, "c:1", b"one"), CallReply("", CART, "c:1", b"two")
+    )
     assert await rig.signal() == ("reply", "c:1", b"one")
     assert await rig.broker.journal(CART) == {"c:1": b"one"}
 

@@ -10,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from runtime_core import RetinueError
 from runtime_core import _writes as w
-from runtime_core._broker import PENDING, Rest
+from runtime_core._broker import PENDING, HandBack
 from tests.runtime.rig import rigs
 
 
@@ -28,7 +28,7 @@ writes = st.lists(
     st.one_of(
         mail,
         tuples_of(w.Broadcast, st.just("news"), scopes, data, marks, dedupe, actors),
-        tuples_of(w.Reply, st.just(""), actors, st.just("c:1"), data),
+        tuples_of(w.CallReply, st.just(""), actors, st.just("c:1"), data),
         tuples_of(w.Append, scopes, st.just("log"), data, st.just(0)),
         tuples_of(w.Put, st.just("note"), ids, one_of(["", *SCOPES]), tags, data),
         tuples_of(w.Remove, st.just("note"), ids),
@@ -107,7 +107,9 @@ class Brokers(RuleBasedStateMachine):
     @precondition(lambda self: self.leases)
     @rule(age=st.integers(0, 3), failed=st.booleans(), forget=one_of([(), ("c:1",)]))
     def release(self, age, failed, forget):
-        self.as_holder(age, lambda broker, lease: finished(broker.release(lease, Rest(failed=failed, forget=forget))))
+        self.as_holder(
+            age, lambda broker, lease: finished(broker.release(lease, HandBack(failed=failed, forget=forget)))
+        )
 
     @invariant()
     def the_same_is_stored(self):

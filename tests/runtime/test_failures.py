@@ -118,7 +118,7 @@ async def test_however_a_handler_ends_its_message_is_settled(runtime, handler, c
 
 async def test_a_message_whose_answer_cannot_be_written_still_becomes_a_dead_letter(runtime, monkeypatch):
     id = await counter(runtime)
-    monkeypatch.setattr(runtime._post, "answer", lambda *args, **options: 1 / 0)
+    monkeypatch.setattr(runtime._encoder, "answer", lambda *args, **options: 1 / 0)
     await runtime.tell(Add(), id)
     [letter] = await eventually(lambda: dead_letters(runtime))
     assert (letter.message, "could not be settled" in letter.error) == ({"amount": 1}, True)

@@ -2,12 +2,13 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 import pytest
 from redis.asyncio import Redis
 
 from broker_redis._keys import Keys
-from runtime_core import AgentId, CantHandleException, ConfigurationError, HandlerFailed, Limits
+from runtime_core import AgentId, CantHandleException, ConfigurationError, HandlerFailed, Limits, SerializationError
 from tests.runtime.actors import Add, Total, actor, counter, forever, giving, inbox
 from tests.support.waiting import eventually
 
@@ -222,3 +223,38 @@ async def test_processes_share_a_throttle(process):
     assert [await take(n) for n in range(4)] == [0, 0, 1000, 2000]
     assert await take(0, amount=-3) == 0
     assert await take(1, amount=0, pause=5000) == 5000
+
+
+async def test_a_savepoint_takes_back_what_its_block_added(runtime):
+    effects = runtime.effects()
+    effects.append("a", "log", "before")
+    timer = effects.later("a", 0)
+    with pytest.raises(SerializationError), effects.savepoint():
+        effects.append("a", "log", "taken back")
+        timer.append("a", "log", "taken back from the timer")
+        effects.require("order", "absent")
+        effects.append("a", "log", object())
+    with effects.savepoint():
+        timer.append("a", "log", "kept")
+    assert await runtime.apply(effects)
+    assert await runtime.store.read_log("a", "log", after=1, wait=True) == [(2, "kept")]
+    assert await runtime.store.read_log("a", "log") == [(1, "before"), (2, "kept")]
+
+
+@pytest.mark.parametrize("in_a_step", [False, True])
+async def test_a_turn_goes_on_after_a_savepoint_and_sends_only_what_it_kept(runtime, in_a_step):
+    box = await inbox(runtime)
+
+    async def handler(agent, message, ctx):
+        async def work():
+            with suppress(ValueError), ctx.effects.savepoint():
+                ctx.tell("taken back", box.id)
+                ctx.effects.append("a", "log", "taken back")
+                raise ValueError
+            ctx.tell("kept", box.id)
+
+        await (ctx.step("work", work) if in_a_step else work())
+
+    await runtime.send_message("go", await actor(runtime, handler))
+    assert await box.next() == "kept"
+    assert await runtime.store.read_log("a", "log") == []

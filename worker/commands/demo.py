@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from .exits import Exit
+from ..exits import Exit
 from .options import AppPath, Namespace, run
 
 commands = typer.Typer()

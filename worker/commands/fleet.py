@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .exits import Exit
+from ..exits import Exit
 from .options import Json, Namespace, Redis, run
 from .records import After, Limit
 

@@ -41,6 +41,8 @@ def worker(
     async def main() -> None:
         settings = _prepare(redis, namespace, monitor)
 
+        from orchestrations.internal import hostable_names
+
         from ..hosting import host, host_processes
         from ..loading import load_app
 
@@ -49,7 +51,7 @@ def worker(
             options += [f"--agents={names}" for names in agents or ()]
             return await host_processes(["worker", *options, "--", app], processes, settings, drain)
         loaded = load_app(app)
-        only = list(_names(agents, {*loaded._agents, *loaded._actors})) if agents else None
+        only = list(_names(agents, hostable_names(loaded))) if agents else None
         runtime = settings.runtime(concurrency=concurrency, lease=lease)
         await host("worker", runtime, lambda runtime: loaded.host_agents(runtime, only), settings, drain)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from .exits import Exit, of_error
+from ..exits import Exit, of_error
 
 if TYPE_CHECKING:
     from orchestrations import Client

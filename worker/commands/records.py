@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from .exits import Exit
+from ..exits import Exit
 from .options import Json, Namespace, Redis, RunId, with_client
 
 if TYPE_CHECKING:
@@ -147,6 +147,8 @@ def graph(
     namespace: Namespace = None,
 ) -> None:
     """Draw the teams that are registered, or those of an APP."""
+    from orchestrations.internal import describe_app
+
     from ..console.graphs import print_graphs, print_registered
     from ..loading import is_importable, load_app
     from ..settings import load_settings
@@ -156,7 +158,7 @@ def graph(
 
     async def from_code(target: str) -> None:
         load_settings(redis, namespace)
-        app = load_app(target)._info()
+        app = describe_app(load_app(target))
         print_graphs([(app, team) for team in app.orchestrations], form)
 
     if name and is_importable(name):

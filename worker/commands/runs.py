@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .exits import Exit
+from ..exits import Exit
 from .options import Json, Namespace, Redis, RunId, with_client
 
 if TYPE_CHECKING:

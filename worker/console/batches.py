@@ -17,9 +17,10 @@ from typing import Any
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from orchestrations import Budget, Client, NotFound, OrchestrationResult, RunCancelled, RunConflict, RunFailed
+from orchestrations.internal import full_name
 from runtime_core import LimitExceeded
 
-from ..commands.exits import Exit
+from ..exits import Exit
 from .prompts import how_to_answer
 from .reports import outcome
 from .screen import Screen, print_json
@@ -44,7 +45,7 @@ class Batch:
 
     async def run(self, lines: Sequence[Line]) -> Exit:
         """Print one result a line, in the file's order."""
-        self.orchestration = ".".join(await self.client._resolve(self.orchestration))
+        self.orchestration = await full_name(self.client, self.orchestration)
         todo = iter(enumerate(zip(lines, self._run_ids(lines), strict=True)))
         finished: dict[int, dict[str, Any]] = {}
         printed = 0

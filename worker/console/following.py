@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from orchestrations import ChatMessage, Event, OrchestrationResult, Request
 from runtime_core import RetinueError
 
-from ..commands.exits import Exit, of_state
+from ..exits import Exit, of_state
 from .display import Display
 from .prompts import can_prompt, how_to_answer, is_open, put_to_person
 from .reports import outcome, print_end

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from rich.text import Text
 from rich.tree import Tree
 
-from orchestrations import Client, NotFound
-from orchestrations._patterns.drawing import draw
-from orchestrations._runs.records import AppInfo, MemberInfo
+from orchestrations import AppInfo, Client, MemberInfo, NotFound
+from orchestrations.internal import draw
 
 from ..terminal import one_line
 from .screen import Screen, print_json

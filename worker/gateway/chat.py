@@ -10,8 +10,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
-from orchestrations import OrchestrationResult
-from orchestrations._runs.records import AppInfo, MemberInfo
+from orchestrations import AppInfo, MemberInfo, OrchestrationResult
 from runtime_core import RetinueError
 
 from .bodies import as_text

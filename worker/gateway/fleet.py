@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import APIRouter
 
 from orchestrations import NotFound
-from runtime_core._dead_letters import DeadLetter
+from runtime_core import DeadLetter
 
 from .context import After, Here, Id, Limit
 

@@ -9,8 +9,7 @@ from fastapi import FastAPI, Response
 from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector, generate_latest
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from runtime_core import RetinueError, Runtime
-from runtime_core._broker import Backlog
+from runtime_core import Backlog, RetinueError, Runtime
 
 from ..telemetry.metrics import EXPOSITION, SECONDS, BacklogGauge
 

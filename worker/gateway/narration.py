@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrations import Event
-from orchestrations._runs.records import MemberInfo
+from orchestrations import Event, MemberInfo
 
 CONTENT, REASONING = "content", "reasoning_content"
 RESTART = "[The reply was interrupted, and starts again.]"

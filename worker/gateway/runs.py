@@ -9,8 +9,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic_core import to_jsonable_python
 
 import orchestrations
-from orchestrations import ChatMessage, Client, Event, OrchestrationResult, RunCancelled, RunFailed, RunStatus
-from orchestrations._runs.records import AppInfo
+from orchestrations import AppInfo, ChatMessage, Client, Event, OrchestrationResult, RunCancelled, RunFailed, RunStatus
 
 from .bodies import AnswerBody, Cancellation, ForkBody, Listing, RetryBody, Run, SubmitBody, as_text
 from .context import After, Here, Id, KeyedId, Limit, TheRun, Traced

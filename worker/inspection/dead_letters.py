@@ -4,8 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from orchestrations import NotFound
-from runtime_core import RetinueError, Runtime, SerializationError
-from runtime_core._dead_letters import DeadLetter
+from runtime_core import DeadLetter, RetinueError, Runtime, SerializationError
 
 from ..console.screen import Screen, point_to_next_page
 from ..terminal import one_line, printable

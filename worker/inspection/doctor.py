@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from broker_redis._endpoint import Endpoint
-from broker_redis._health import Finding, examine
+from broker_redis.internal import Finding, examine_server
 from orchestrations import Client
-from orchestrations._runs.names import member_type
+from orchestrations.internal import member_type
 from runtime_core import BrokerUnavailable, ConfigurationError, Runtime
 
 from ..console.screen import Screen
@@ -18,7 +17,7 @@ _EXAMPLES = 5
 async def diagnose(settings: Settings) -> list[Finding]:
     findings: list[Finding] = []
     try:
-        findings += await examine(Endpoint(settings.url(), settings.namespace))
+        findings += await examine_server(settings.url(), settings.namespace)
         async with settings.runtime() as runtime:
             findings += await _hosts(runtime)
             findings += [await _blocked(runtime), await _dead_letters(runtime)]

@@ -15,10 +15,10 @@ from broker_redis import LocalRedis, RedisRuntime
 from orchestrations import Client, Event
 
 from ..children import Child, start_all
-from ..commands.exits import Exit
 from ..console.display import Display
 from ..console.following import follow
 from ..console.screen import Screen
+from ..exits import Exit
 
 _APP = str(Path(__file__).with_name("demo_app.py"))
 _TASK = "Announce that the harbour library has reopened."

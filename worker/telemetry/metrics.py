@@ -8,12 +8,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metr
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
-from orchestrations._agents.turn import AgentTurn
-from orchestrations._messages import ToolCall
-from orchestrations._models.protocol import Model, ModelRequest, ModelResponse
-from orchestrations._telemetry.subject import ending_of, model_name
-from runtime_core import Runtime
-from runtime_core._broker import Backlog, Claim
+from orchestrations import Model, ModelRequest, ModelResponse, ToolCall
+from orchestrations.internal import Probe, ending_of, model_name
+from runtime_core import AgentId, Backlog, Runtime
+from runtime_core.internal import ObservedTurn, this_process
 
 EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
@@ -31,7 +29,7 @@ class BacklogGauge:
                 self._gauge.labels(backlog.type, state).set(getattr(backlog, state))
 
 
-class Metrics:
+class Metrics(Probe):
     """No label is a run, a conversation or an actor's key, so the number of series does not grow with use."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -53,38 +51,38 @@ class Metrics:
         self._reclaims = counter("reclaims", "Turns for a message that a process had died holding.", "type")
         self._dead_letters = counter("dead_letters", "Messages that this process gave up on.", "type")
         self._backlog = BacklogGauge(registry)
-        Gauge("retinue_slots", "Turns that it may take at once.", registry=registry).set(runtime._engine.slots)
-        Gauge("retinue_slots_busy", "Slots in use.", registry=registry).set_function(runtime._engine.busy)
+        Gauge("retinue_slots", "Turns that it may take at once.", registry=registry).set(this_process(runtime).slots)
+        Gauge("retinue_slots_busy", "Slots in use.", registry=registry).set_function(lambda: this_process(runtime).busy)
 
     @contextmanager
-    def turn(self, claim: Claim) -> Iterator[None]:
-        type = _type(claim)
-        if claim.failures:
+    def turn(self, turn: ObservedTurn) -> Iterator[None]:
+        type = turn.actor.type
+        if turn.failures:
             self._retries.labels(type).inc()
-        if claim.crashes:
+        if turn.crashes:
             self._reclaims.labels(type).inc()
         with _timed(self._turns, type):
             yield
 
-    def dead_letter(self, claim: Claim) -> None:
-        self._dead_letters.labels(_type(claim)).inc()
+    def dead_letter(self, actor: AgentId) -> None:
+        self._dead_letters.labels(actor.type).inc()
 
     async def model_call(
-        self, turn: AgentTurn, model: Model, request: ModelRequest, proceed: Callable[[], Awaitable[ModelResponse]]
+        self, agent: str, model: Model, request: ModelRequest, proceed: Callable[[], Awaitable[ModelResponse]]
     ) -> ModelResponse:
-        labels = turn.view.agent, model_name(model)
+        labels = agent, model_name(model)
         with _timed(self._model_calls, *labels):
             response = await proceed()
         for kind in ("input", "output", "cached"):
             self._tokens.labels(*labels, kind).inc(max(0, getattr(response.usage, f"{kind}_tokens")))
         return response
 
-    async def tool_call(self, turn: AgentTurn, call: ToolCall, proceed: Callable[[], Awaitable[str]]) -> str:
-        with _timed(self._tool_calls, turn.view.agent, call.name):
+    async def tool_call(self, agent: str, call: ToolCall, proceed: Callable[[], Awaitable[str]]) -> str:
+        with _timed(self._tool_calls, agent, call.name):
             return await proceed()
 
     def render(self, backlogs: Sequence[Backlog]) -> bytes:
-        for type in self._runtime._instances.factories:  # `increase()` misses the first event of a new series
+        for type in this_process(self._runtime).types:  # `increase()` misses the first event of a new series
             for counter in (self._retries, self._reclaims, self._dead_letters):
                 counter.labels(type)
         self._backlog.show(backlogs)
@@ -110,10 +108,6 @@ class Merged(Collector):
 
     def render(self) -> bytes:
         return generate_latest(self)
-
-
-def _type(claim: Claim) -> str:
-    return claim.lease.actor.partition("/")[0]
 
 
 @contextmanager

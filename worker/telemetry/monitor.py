@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Protocol
 import aiohttp
 from aiohttp import web
 
-from orchestrations._agents.probes import probes
 from runtime_core import ConfigurationError, RetinueError, Runtime
+from runtime_core.internal import observers
 
 from ..children import Child
 from ..settings import Address
@@ -32,14 +32,14 @@ class Monitored(Protocol):
 
 class OneProcess:
     def __init__(self, runtime: Runtime, phase: Callable[[], str]) -> None:
-        self.metrics: Metrics | None = None
+        self._metrics: Metrics | None = None
         self._runtime = runtime
         self._phase = phase
         if _has_prometheus():
             from . import metrics
 
-            self.metrics = metrics.Metrics(runtime)
-            probes.append(self.metrics)
+            self._metrics = metrics.Metrics(runtime)
+            observers(runtime).add(self._metrics)
 
     async def hindrance(self) -> str:
         if (phase := self._phase()) != "ready":
@@ -50,11 +50,11 @@ class OneProcess:
         return "Redis is away"
 
     async def page(self) -> bytes:
-        assert self.metrics
+        assert self._metrics
         if self._phase() == "ready":  # asking a runtime that has stopped would connect it again
             with suppress(RetinueError, TimeoutError):
-                return self.metrics.render(await asyncio.wait_for(self._runtime.store.backlog(), _REDIS_PATIENCE))
-        return self.metrics.render([])
+                return self._metrics.render(await asyncio.wait_for(self._runtime.store.backlog(), _REDIS_PATIENCE))
+        return self._metrics.render([])
 
 
 class Family:

@@ -1,0 +1,89 @@
+"""When a process asks for turns, and what it does with those that it gets."""
+
+import logging
+from typing import Any
+
+from runtime_core._broker import Claim, Lease, Listener
+from runtime_core._envelope import new_id
+
+from ._batches import Batches, Operation
+from ._requests import fields
+
+logger = logging.getLogger("retinue.redis")
+
+
+class Claims:
+    """Adds a claim to the end of a batch whenever there may be work, and keeps the engine's leases true."""
+
+    def __init__(self, batches: Batches, listener: Listener) -> None:
+        self.types: list[str] = []
+        self._batches = batches
+        self._listener = listener
+        self._may_have_work: set[str] = set()
+        self._woken = False
+        self._must_reconcile = False
+        self._early_signals: list[list[Any]] = []  # they may concern a claim whose answer is still on its way
+        self._last_refusal = ""
+
+    def poll(self) -> None:
+        """A slot came free."""
+        if self._may_have_work:
+            self._batches.nudge()
+
+    def wake(self, type: str) -> None:
+        """Redis has chosen this process for new work of this type."""
+        self._may_have_work.add(type)
+        self._woken = True
+        self._batches.nudge()
+
+    def look_for_work(self) -> None:
+        self._may_have_work.update(self.types)
+        self._batches.nudge()
+
+    def reconcile(self) -> None:
+        """Signals or answers may have been lost, so the next batch compares the engine's leases with Redis's."""
+        self._must_reconcile = True
+
+    def on_interruption(self, signal: list[Any]) -> None:
+        """A mark was cancelled, or a lease was lost."""
+        if self._batches.in_flight and self.types:
+            self._early_signals.append(signal)
+        (self._listener.on_cancel if signal[0] == b"cancel" else self._listener.on_lost)(signal[1].decode())
+
+    def closing_operations(self, has_others: bool) -> list[Operation]:
+        """The operations that end a batch. They are built as it leaves, from what is true then."""
+        operations = []
+        if self._must_reconcile:
+            self._must_reconcile = False
+            data = self._batches.pack("reconcile", self.types, self._listener.leases())
+            operations.append(Operation(data, self._on_missed))
+        slots = self._listener.free_slots()
+        # With no free slot, a claim passes a wake-up on to another process.
+        if self.types and (self._woken or (slots and (self._may_have_work or has_others))):
+            self.types.append(self.types.pop(0))  # each type has its turn to go first
+            likely = [name for name in self.types if name in self._may_have_work]
+            others = [name for name in self.types if name not in self._may_have_work]
+            self._may_have_work, self._woken = set(), False
+            operations.append(Operation(self._batches.pack("claim", slots, likely, others, new_id()), self._on_claims))
+        return operations
+
+    def _on_missed(self, signals: Any) -> None:
+        for signal in signals if type(signals) is list else ():
+            self.on_interruption(signal)
+
+    def _on_claims(self, result: Any) -> None:
+        early, self._early_signals = self._early_signals, []
+        if type(result) is not list:
+            if type(result) is dict and (refusal := result[b"detail"].decode(errors="replace")) != self._last_refusal:
+                self._last_refusal = refusal  # it comes again with every heartbeat
+                logger.error("Redis refused a claim: %s", refusal)
+            return
+        for actor, token, mail_id, marks, envelope, state, tries, journal, cancelled in result[0]:
+            lease = Lease(actor.decode(), token.decode(), mail_id.decode(), [mark.decode() for mark in marks])
+            failures, crashes = map(int, tries.split()) if tries else (0, 0)
+            entries = fields(journal) if journal else {}
+            self._listener.on_claim(Claim(lease, envelope, state or None, entries, failures, crashes, bool(cancelled)))
+        self._on_missed(early)
+        self._may_have_work.update(name.decode() for name in result[1])
+        if self._listener.free_slots():
+            self.poll()

@@ -1,0 +1,56 @@
+"""Operations of the script as futures, with its refusals as errors."""
+
+import asyncio
+from typing import Any
+
+from runtime_core import BrokerUnavailable, RetinueError
+from runtime_core._errors import LeaseLost, WorkCancelled
+from runtime_core._refusals import backlog_full, scope_deleted
+
+from ._batches import Batches, Operation
+from ._endpoint import Endpoint
+
+
+class Requests:
+    """It takes operations for as long as its session is open."""
+
+    def __init__(self, batches: Batches, endpoint: Endpoint, backlog: int) -> None:
+        self.is_open = False
+        self._batches = batches
+        self._endpoint = endpoint
+        self._backlog = backlog
+
+    def __call__(self, *operation: Any, admit: bool = False, patient: bool = False) -> asyncio.Future[Any]:
+        """Queue an operation. Unless it is `patient`, it fails when an outage lasts too long."""
+        if not self.is_open:
+            raise BrokerUnavailable("The runtime has stopped.")
+        answer = asyncio.get_running_loop().create_future()
+
+        def settle(result: Any) -> None:
+            if answer.done():
+                return
+            if type(result) is dict:
+                answer.set_exception(self._refusal(result[b"refused"], result[b"detail"].decode(errors="replace")))
+            elif isinstance(result, RetinueError):
+                answer.set_exception(result)
+            else:
+                answer.set_result(result)
+
+        self._batches.submit(Operation(self._batches.pack(*operation), settle, admit, patient))
+        return answer
+
+    def _refusal(self, code: bytes, detail: str) -> RetinueError:
+        match code:
+            case b"lost":
+                return LeaseLost(f"The lease on {detail} has ended.")
+            case b"cancelled":
+                return WorkCancelled()
+            case b"backlog":
+                return backlog_full(detail, self._backlog)
+            case b"deleted":
+                return scope_deleted(detail)
+        return BrokerUnavailable(f"Redis at {self._endpoint} refused an operation: {detail}.")
+
+
+def fields(flat: list[bytes]) -> dict[str, bytes]:
+    return {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}

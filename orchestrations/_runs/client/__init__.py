@@ -1,0 +1,1 @@
+"""Submitting, reading and steering runs, with none of an app's code."""

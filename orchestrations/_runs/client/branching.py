@@ -1,0 +1,101 @@
+"""New runs that go on from an old one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from runtime_core import Runtime
+
+from ..._budget import Budget
+from ..._errors import RunConflict
+from ..._messages import ChatMessage
+from ..stored import names
+from ..stored.wire import RunInfo
+from .submission import create, new_info, new_start, read_task
+
+
+async def retry(runtime: Runtime, body: Mapping[str, Any], run_id: str | None, budget: Budget | None) -> RunInfo:
+    old = RunInfo.model_validate(body["info"])
+    if body["state"] != "failed":
+        raise RunConflict(f"The run {old.run_id!r} is {body['state']}, and only a failed run is retried: fork it.")
+    info = new_info(
+        run_id=run_id,
+        conversation_id=old.conversation_id,
+        task=old.task,
+        digest=names.digest("retry", old.run_id),
+        app=old.app,
+        orchestration=old.orchestration,
+        seed=old.seed,
+        retry_of=old.run_id,
+    )
+    effects = runtime.effects()
+    effects.require(names.CONVERSATION, old.conversation_id, {"_run": old.run_id})
+    return await create(runtime, new_start(info=info, budget=budget), effects)
+
+
+async def fork(
+    runtime: Runtime,
+    body: Mapping[str, Any],
+    turn: int | None,
+    message: str | ChatMessage | None,
+    run_id: str | None,
+    budget: Budget | None,
+) -> RunInfo:
+    old = RunInfo.model_validate(body["info"])
+    scope = names.scope_of(old.conversation_id)
+    task = [] if message is None else read_task(message)
+    checkpoint = _choose(old.run_id, await _checkpoints(runtime, old), turn, bool(task))
+    turn = _turns(checkpoint)
+    if turn == 0 and task:
+        checkpoint = {**checkpoint["before"], "budget": checkpoint.get("budget")}
+    elif not task and _is_complete(checkpoint):
+        raise RunConflict(f"The run {old.run_id!r} was complete after turn {turn}: fork earlier, or give a message.")
+    info = new_info(
+        run_id=run_id,
+        conversation_id=None,
+        task=task or old.task,
+        digest=names.digest("fork", old.run_id, str(turn), *(each.model_dump_json() for each in task)),
+        app=old.app,
+        orchestration=old.orchestration,
+        fork_of=old.run_id,
+    )
+    effects, new_scope = runtime.effects(), names.scope_of(info.conversation_id)
+    effects.require(names.CONVERSATION, info.conversation_id, holds=False)
+    effects.require(names.RUN, old.run_id)
+    effects.open_scope(new_scope)
+    for _, entry in await runtime.store.read_log(scope, names.TRANSCRIPT, limit=checkpoint.get("length", 0)):
+        effects.append(new_scope, names.TRANSCRIPT, entry)
+    start = new_start(info=info, task=task, budget=budget, metadata=body.get("metadata", {}), checkpoint=checkpoint)
+    return await create(runtime, start, effects)
+
+
+def _turns(checkpoint: Mapping[str, Any]) -> int:
+    return int(checkpoint.get("turns", 0))
+
+
+def _is_complete(checkpoint: Mapping[str, Any]) -> bool:
+    return bool(checkpoint.get("ending", {}).get("state") == "completed")
+
+
+def _choose(run_id: str, checkpoints: list[dict[str, Any]], turn: int | None, has_message: bool) -> dict[str, Any]:
+    """The first checkpoint at `turn`, or at the nearest kept turn before it; without a turn, the latest of all."""
+    if not checkpoints:
+        raise RunConflict(f"The run {run_id!r} has not begun, so it cannot be forked yet.")
+    first, last = _turns(checkpoints[0]), _turns(checkpoints[-1])
+    if turn is None:
+        if last == 0 and has_message:
+            return checkpoints[0]
+        return next((each for each in checkpoints[::-1] if each.get("frames") or _is_complete(each)), checkpoints[0])
+    if not isinstance(turn, int) or not first <= turn <= last:
+        raise RunConflict(f"The run {run_id!r} has no turn {turn!r}: it has turns {first} to {last}.")
+    return max((each for each in checkpoints if _turns(each) <= turn), key=_turns)
+
+
+async def _checkpoints(runtime: Runtime, info: RunInfo) -> list[dict[str, Any]]:
+    """Those of this run and of the runs that it retries, the oldest first."""
+    found: list[dict[str, Any]] = []
+    scope, run_id = names.scope_of(info.conversation_id), info.run_id
+    while run_id:
+        found[:0] = [checkpoint for _, checkpoint in await runtime.store.read_log(scope, names.checkpoints(run_id))]
+        run = await runtime.store.document(names.RUN, run_id)
+        run_id = run.body["info"].get("retry_of", "") if run else ""
+    return found

@@ -1,0 +1,82 @@
+"""The caller's own functions, fed by a run's events."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from runtime_core import Runtime
+
+from ..._callables import call, resolved
+from ..._errors import RequestClosed
+from ..._messages import ChatMessage
+from ..._requests import Answer, Request
+from ..stored import names
+from ..stored.events import Event
+
+
+class AnswerableRun(Protocol):
+    """What callbacks need of a run's handle."""
+
+    _runtime: Runtime
+
+    async def answer(self, request_id: str) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Callbacks:
+    agent_response_callback: Callable[[ChatMessage], Any] | None = None
+    streaming_agent_response_callback: Callable[[ChatMessage, bool], Any] | None = None
+    human_response_function: Callable[[Request], Any] | None = None
+    output_transform: Callable[[Any], Any] | None = None
+
+    def follow_events(self) -> bool:
+        return bool(
+            self.agent_response_callback or self.streaming_agent_response_callback or self.human_response_function
+        )
+
+    async def notify(self, run: AnswerableRun, event: Event, streamed: set[tuple[Any, Any]]) -> None:
+        stream, speaker = self.streaming_agent_response_callback, (event.turn, event.agent)
+        if event.type == "delta" and stream:
+            streamed.add(speaker)
+            await resolved(stream(ChatMessage(role="assistant", name=event.agent, content=event.text), False))
+        elif event.message and event.message.role == "assistant":
+            if stream:
+                rest = "" if speaker in streamed else event.text
+                streamed.discard(speaker)
+                await resolved(stream(ChatMessage(role="assistant", name=event.agent, content=rest), True))
+            if self.agent_response_callback:
+                await resolved(self.agent_response_callback(event.message))
+        elif event.request and self.human_response_function:
+            await _put_to(self.human_response_function, run, event.request)
+
+
+async def _put_to(person: Callable[[Request], Any], run: AnswerableRun, request: Request) -> None:
+    """The person is asked for as long as the request is open: a deadline or another client may close it."""
+    store = run._runtime.store
+    if not await store.document(names.REQUEST, request.id):
+        return
+    asking = asyncio.ensure_future(call(person, request))
+    closing = asyncio.ensure_future(store.document(names.REQUEST, request.id, until={"_never": ""}))
+    try:
+        done, _ = await asyncio.wait([asking, closing], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        asking.cancel()
+        closing.cancel()
+        await asyncio.gather(asking, closing, return_exceptions=True)
+    if asking not in done:
+        closing.result()
+    elif (given := asking.result()) is not None:
+        with suppress(RequestClosed):
+            await run.answer(request.id, **dict(_as_answer(given)))
+
+
+def _as_answer(given: Any) -> Answer:
+    if isinstance(given, Answer):
+        return given
+    if isinstance(given, bool):
+        return Answer(approve=given)
+    if isinstance(given, str | ChatMessage):
+        return Answer(text=str(given))
+    raise TypeError(f"human_response_function returned {given!r}: return text, True, False, an Answer or None.")

@@ -1,0 +1,171 @@
+"""The handle of a run."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from pydantic import JsonValue, ValidationError
+
+from runtime_core import ConfigurationError, Runtime
+
+from ..._budget import Budget
+from ..._callables import resolved
+from ..._errors import InvalidAnswer, NotFound, RequestClosed, RunCancelled, RunFailed
+from ..._messages import ChatMessage
+from ..._models.output import problems
+from ..._requests import Answer, check_answer
+from ..stored import events, names, records
+from ..stored.events import Event
+from ..stored.records import RunStatus
+from ..stored.state import ROOT
+from ..stored.transcript import Entry
+from ..stored.wire import Answered, RunInfo
+from . import branching
+from .callbacks import Callbacks
+from .status import all_bodies, statuses
+from .submission import is_id
+
+_EVENTS_AT_ONCE = 256
+
+
+class OrchestrationResult:
+    """It holds nothing of the run, so any process can have one, and dropping it stops nothing."""
+
+    def __init__(self, runtime: Runtime, info: RunInfo, observers: Callbacks | None = None) -> None:
+        self.run_id = info.run_id
+        self.conversation_id = info.conversation_id
+        self._runtime = runtime
+        self._info = info
+        self._scope = names.scope_of(info.conversation_id)
+        self._callbacks = observers or Callbacks()  # the parameter's name is released
+        self._observed: str | None = None
+        self._streamed: set[tuple[Any, Any]] = set()
+
+    def __repr__(self) -> str:
+        return f"OrchestrationResult({self.run_id!r})"
+
+    async def get(self, timeout: float | None = None) -> Any:
+        """Wait for the result.
+
+        Raises:
+            RunFailed, RunCancelled: The run ended that way.
+            TimeoutError: It has not ended yet, and goes on.
+        """
+        try:
+            async with asyncio.timeout(timeout) as limit:
+                if self._callbacks.follow_events():
+                    async for event in self.events(after=self._observed):
+                        await self._callbacks.notify(self, event, self._streamed)
+                        self._observed = event.cursor
+                body = await self._body(records.ENDED)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise TimeoutError(f"The run {self.run_id!r} goes on after {timeout:g} s: see its status().") from None
+        if body["state"] == "failed":
+            raise RunFailed(body["error"], body["stop_reason"])
+        if body["state"] == "cancelled":
+            how = "reached its deadline" if body["stop_reason"] == "deadline" else "was cancelled"
+            raise RunCancelled(f"The run {self.run_id!r} {how}.", body["stop_reason"])
+        result, transform = records.read_result(body["result"]), self._callbacks.output_transform
+        return await resolved(transform(result)) if transform else result
+
+    async def status(self) -> RunStatus:
+        return (await statuses(self._runtime, [await self._body()]))[0]
+
+    async def events(self, *, after: str | None = None) -> AsyncIterator[Event]:
+        """Every event past the cursor `after`, as it happens, up to `run_ended`."""
+        if after and not (after.isascii() and after.isdigit() and len(after) < 16):
+            raise ConfigurationError(f"{after!r} is not the cursor of an event.")
+        store, log, position = self._runtime.store, names.events(self.run_id), int(after or 0)
+        ended = (await self._body())["state"] in records.ENDS
+        while True:
+            entries = await store.read_log(self._scope, log, after=position, limit=_EVENTS_AT_ONCE, wait=not ended)
+            for position, stored in entries:
+                yield events.read(self.run_id, position, stored)
+                if stored["type"] == "run_ended":
+                    return
+            if not entries:
+                if ended:
+                    return
+                ended = (await self._body())["state"] in records.ENDS
+
+    async def transcript(self, *, nested: bool = False) -> list[ChatMessage]:
+        """The conversation up to this run's end. With `nested`, what was said inside nested teams too."""
+        body = await self._body()
+        length = body.get("length", None if body["state"] == "queued" else 0)
+        stored = await self._runtime.store.read_log(self._scope, names.TRANSCRIPT, limit=length)
+        entries = [Entry.read(each) for _, each in stored]
+        return [
+            entry.message.model_copy(update={"provider_data": {}}) for entry in entries if nested or entry.frame == ROOT
+        ]
+
+    async def answer(
+        self,
+        request_id: str,
+        *,
+        approve: bool | None = None,
+        text: str | None = None,
+        arguments: Mapping[str, JsonValue] | None = None,
+    ) -> None:
+        """Close a request. Of several answers, from any processes, exactly one succeeds.
+
+        Raises:
+            RequestClosed: Something else closed it first, or this run never had it.
+            InvalidAnswer: See `Answer` for what each kind takes.
+        """
+        try:
+            answer = Answer.model_validate({"approve": approve, "text": text, "arguments": arguments})
+        except ValidationError as error:
+            raise InvalidAnswer(f"That is no answer. {problems(error)}.") from None
+        request = await self._runtime.store.document(names.REQUEST, request_id) if is_id(request_id) else None
+        if request and request.tags["run"] == self.run_id:
+            check_answer(request.body["kind"], answer)
+            info, effects = self._info, self._runtime.effects()
+            effects.require(names.REQUEST, request_id, {"run": self.run_id})
+            records.require_live(effects, info)
+            effects.delete_document(names.REQUEST, request_id)
+            manager = names.manager(info.app, info.conversation_id)
+            effects.tell(Answered(request_id=request_id, answer=answer), manager, mark=records.mark(info))
+            if await self._runtime.apply(effects, new_work=False):
+                return
+        raise RequestClosed(
+            f"The run {self.run_id!r} has no open request {request_id!r}: it was answered, expired or withdrawn."
+        )
+
+    async def cancel(self) -> bool:
+        """Stop the run's work now. False if it had ended or been cancelled already."""
+        effects = self._runtime.effects()
+        records.cancel(effects, self._info, "cancelled")
+        # The manager withdraws them too, but there may be no coordinator for a long time.
+        for request in await all_bodies(self._runtime, names.REQUEST, run=self.run_id):
+            effects.delete_document(names.REQUEST, request["id"])
+        return await self._runtime.apply(effects, new_work=False)
+
+    async def retry(self, *, run_id: str | None = None, budget: Budget | None = None) -> "OrchestrationResult":
+        """A new run that goes on where this one failed, and repeats no finished turn, model call or tool call."""
+        info = await branching.retry(self._runtime, await self._body(), run_id, budget)
+        return OrchestrationResult(self._runtime, info, self._callbacks)
+
+    async def fork(
+        self,
+        turn: int | None = None,
+        *,
+        message: str | ChatMessage | None = None,
+        run_id: str | None = None,
+        budget: Budget | None = None,
+    ) -> "OrchestrationResult":
+        """A new conversation that goes on from where this run stood after `turn` turns; by default, its latest.
+
+        The next speaker sees `message` too. At turn 0 it replaces the task, and where the run waited for input
+        it is that input. Turns that had not finished begin anew, and their tools need new approvals.
+        """
+        info = await branching.fork(self._runtime, await self._body(), turn, message, run_id, budget)
+        return OrchestrationResult(self._runtime, info, self._callbacks)
+
+    async def _body(self, until: Mapping[str, str] | None = None) -> Mapping[str, Any]:
+        document = await self._runtime.store.document(names.RUN, self.run_id, until=until)
+        if document is None or document.body["info"]["seed"] != self._info.seed:
+            raise NotFound(f"The run {self.run_id!r} is gone: it expired, was deleted, or Redis lost its data.")
+        body: Mapping[str, Any] = document.body
+        return body

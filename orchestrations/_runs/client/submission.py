@@ -1,0 +1,82 @@
+"""The one write that creates a run."""
+
+import os
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from runtime_core import ConfigurationError, Effects, Runtime
+
+from ..._errors import RunConflict
+from ..._messages import ChatMessage
+from ..._models.output import problems
+from ..stored import names, records
+from ..stored.wire import RunInfo, Start
+
+_LONGEST_ID = 512
+_PREVIEW = 200
+
+
+def read_task(task: str | ChatMessage | Sequence[ChatMessage]) -> list[ChatMessage]:
+    if isinstance(task, str):
+        task = ChatMessage(content=task)
+    messages: list[Any] = list(task) if isinstance(task, list | tuple) else [task]
+    if not all(isinstance(message, ChatMessage) for message in messages):
+        raise ConfigurationError(f"A task is text, a ChatMessage or a list of them, not {type(task).__name__}.")
+    if not any(message.content.strip() or message.images for message in messages):
+        raise ConfigurationError("The task is empty: say what the team is to do.")
+    return messages
+
+
+def is_id(id: object) -> bool:
+    return isinstance(id, str) and bool(id.strip()) and len(id) <= _LONGEST_ID and id.isprintable()
+
+
+def new_info(
+    *, run_id: str | None, conversation_id: str | None, task: Sequence[ChatMessage] | str, digest: str, **rest: Any
+) -> RunInfo:
+    run_id = f"run-{os.urandom(8).hex()}" if run_id is None else run_id
+    conversation_id = run_id if conversation_id is None else conversation_id
+    for id in (run_id, conversation_id):
+        if not is_id(id):
+            raise ConfigurationError(f"An id is printable text of 1 to {_LONGEST_ID} characters, not {id!r}.")
+    text = task if isinstance(task, str) else "\n".join(message.content[:_PREVIEW] for message in task)
+    return RunInfo(
+        run_id=run_id,
+        conversation_id=conversation_id,
+        task=text[:_PREVIEW],
+        digest=digest,
+        created=time.time(),
+        **{"seed": os.urandom(8).hex(), **rest},
+    )
+
+
+def new_start(**fields: Any) -> Start:
+    try:
+        return Start(**fields)
+    except ValidationError as error:
+        raise ConfigurationError(f"The run cannot be submitted. {problems(error)}.") from None
+
+
+async def create(runtime: Runtime, start: Start, effects: Effects | None = None) -> RunInfo:
+    """Store the run and tell its manager, unless the same run is there already. Returns the stored one."""
+    info, effects = start.info, effects or runtime.effects()
+    effects.open_scope(names.scope_of(info.conversation_id))
+    effects.require(names.RUN, info.run_id, holds=False)
+    effects.require(names.CONVERSATION, info.conversation_id, records.BUSY, holds=False)
+    records.put_run(effects, info.model_dump(exclude_defaults=True), "queued")
+    records.put_conversation(effects, info, busy=True)
+    effects.tell(start, names.manager(info.app, info.conversation_id), mark=records.mark(info))
+    if await runtime.apply(effects):
+        return info
+    if existing := await runtime.store.document(names.RUN, info.run_id):
+        stored = RunInfo.model_validate(existing.body["info"])
+        if stored.digest == info.digest:
+            return stored
+        raise RunConflict(f"The run {info.run_id!r} exists with a different task: choose another run id.")
+    raise RunConflict(
+        f"The conversation {info.conversation_id!r} has moved on, or has a run that has not ended: "
+        "wait for that run or cancel it, or use another id."
+    )

@@ -1,0 +1,1 @@
+"""Putting an app's agents and managers on a runtime."""

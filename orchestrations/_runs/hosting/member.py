@@ -1,0 +1,81 @@
+"""The actor that takes an agent's turns, on a worker. It keeps nothing between them."""
+
+import logging
+from typing import Any
+
+from runtime_core import BaseAgent, BrokerUnavailable, CodeMissing, MessageContext, RetinueError
+
+from ..._agents.member import Agent
+from ..._agents.probes import note_failure
+from ..._agents.turn import AgentTurn, Delegation, Paused
+from ..._agents.view import Line, View
+from ..._errors import BudgetExceeded, describe
+from ..._messages import Usage
+from ..._requests import Question
+from ..stored.events import Emitter
+from ..stored.transcript import Entry, TranscriptEnd, Transcripts, select
+from ..stored.wire import Prompt, Report
+
+logger = logging.getLogger("retinue.runs")
+
+_NOTHING = Usage()
+
+
+class MemberActor(BaseAgent):
+    resident = False
+
+    def __init__(self, agent: Agent, transcripts: Transcripts) -> None:
+        super().__init__(agent.description)
+        self._agent = agent
+        self._transcripts = transcripts
+
+    async def on_message_impl(self, message: Any, ctx: MessageContext) -> Report:
+        turn = await self._turn(message, ctx)
+        turn.emit("turn_started", process=self.runtime.name, tries=ctx.attempt)
+        try:
+            return Report(messages=await self._agent._respond(turn), charges=turn.charges)
+        except Paused:
+            self._transcripts.drop(turn.scope)
+            report = Report(
+                questions={name: need for name, need in turn.needs.items() if isinstance(need, Question)},
+                delegations={name: need for name, need in turn.needs.items() if isinstance(need, Delegation)},
+            )
+        except (BrokerUnavailable, CodeMissing):
+            raise
+        except BudgetExceeded as error:
+            note_failure(self.runtime, error)
+            report = Report(error=describe(error), stop_reason=error.stop_reason)
+        except Exception as error:
+            note_failure(self.runtime, error)
+            # MemberOutcome, not raised: the runtime's retries would multiply those of the model call.
+            trace = None if isinstance(error, RetinueError) else error
+            logger.warning("%r failed in run %r: %s", self._agent.name, turn.run_id, describe(error), exc_info=trace)
+            report = Report(error=describe(error))
+        report.steps = {name: step for name, step in ctx.steps.items() if name not in turn.forgotten}
+        report.charges = turn.charges
+        return report
+
+    async def _turn(self, prompt: Prompt, ctx: MessageContext) -> AgentTurn:
+        scope, name, brief = self.id.scope, self._agent.name, prompt.brief
+        lines: list[Line] = []
+        if brief.spans:
+            tail = [Entry.read(stored) for stored in prompt.tail]
+            self._transcripts.extend(scope, TranscriptEnd(prompt.length - len(tail), prompt.tip_before_tail), tail)
+            entries = await self._transcripts.load(scope, TranscriptEnd(prompt.length, prompt.tip))
+            lines = select(entries, [*brief.spans[:-1], brief.spans[-1]._replace(viewer=name)])
+        return AgentTurn(
+            runtime=self.runtime,
+            ctx=ctx,
+            run_id=prompt.run_id,
+            scope=scope,
+            place=f"{prompt.seed}/{prompt.turn}:{name}",
+            view=View(name, lines + [Line(message) for message in brief.extra], brief.tool_history, brief.hidden_tools),
+            metadata=prompt.metadata,
+            emit=Emitter(ctx, scope, prompt.run_id, prompt.team, name, prompt.turn, deltas=prompt.deltas),
+            instructions=brief.instructions,
+            signals=brief.signals,
+            answers=prompt.answers,
+            budget=prompt.budget,
+            spent=prompt.spent or _NOTHING,
+            paid=prompt.paid,
+        )

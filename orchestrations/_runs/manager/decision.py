@@ -1,0 +1,151 @@
+"""What a manager decides in one turn, before any of it is stored."""
+
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pydantic_core import to_jsonable_python
+
+from runtime_core import AgentId, TopicId
+
+from ..._messages import ChatMessage, Usage
+from ..._requests import Question, Request, check_answer
+from ..stored import events, names, records
+from ..stored.state import Assignment, Ending, OpenRequest, RunState
+from ..stored.transcript import Entry
+from ..stored.wire import Prompt, Trigger
+from .turn import ManagerTurn
+
+
+class Dispatch(NamedTuple):
+    """One prompt. Sent to a team's topic, it serves several assignments."""
+
+    prompt: Prompt
+    to: AgentId | TopicId
+    assignments: list[Assignment]
+
+
+@dataclass
+class Changes:
+    """What a decision does besides changing the run's state. Only `Decision` writes here, and `store` reads it."""
+
+    began: bool = False
+    before_task: dict[str, Any] | None = None
+    """Where the conversation stood before the run's task, for a fork that replaces the task."""
+    checkpoint: bool = False
+    entries: list[Entry] = field(default_factory=list)
+    events: list[dict[str, Any]] = field(default_factory=list)
+    dispatches: list[Dispatch] = field(default_factory=list)
+    opened_requests: dict[str, Request] = field(default_factory=dict)
+    closed_requests: list[str] = field(default_factory=list)
+    interrupted_frames: set[str] = field(default_factory=set)
+    redelivered: list[Trigger] = field(default_factory=list)
+    """What a failed run had held. Its retry handles each in a turn of its own, which starts with the steps below."""
+    redelivered_steps: dict[str, bytes] = field(default_factory=dict)
+    result: dict[str, Any] = field(default_factory=dict)
+
+
+class Decision:
+    """A copy of a run's state, and the changes that go with it. The opening, the driver and the dispatcher add to it.
+
+    It touches no storage, so a decision that fails is simply dropped. `store` turns a finished one into effects.
+    """
+
+    def __init__(self, turn: ManagerTurn, state: RunState) -> None:
+        self.turn = turn
+        self.state = state
+        self.changes = Changes()
+        self.scope = names.scope_of(state.info.conversation_id)
+        self.stored_end = state.transcript_end
+        """Where the transcript ended before this decision."""
+        self._writer = os.urandom(6).hex()
+
+    def begin(self) -> None:
+        self.changes.began = self.changes.checkpoint = True
+        self.event("run_started", team=self.state.info.orchestration, text=self.state.info.task)
+
+    def note_before_task(self, position: dict[str, Any] | None) -> None:
+        self.changes.before_task = position
+
+    def checkpoint(self) -> None:
+        """Let a fork go on from the end of this decision."""
+        self.changes.checkpoint = True
+
+    def say(self, frame: str, message: ChatMessage, to: str | None = None) -> None:
+        self.changes.entries.append(Entry(frame, to, self._writer, message))
+        self.state.length += 1
+        self.state.tip = self._writer
+
+    async def transcript(self) -> list[Entry]:
+        stored = await self.turn.transcripts.load(self.scope, self.stored_end)
+        return stored[: self.stored_end.length] + self.changes.entries
+
+    def event(self, type: str, **fields: Any) -> None:
+        self.changes.events.append(events.entry(type, **fields))
+
+    def charge(self, agent: str, usage: Usage) -> None:
+        known = self.state.usage.get(agent)
+        self.state.usage[agent] = known + usage if known else usage
+
+    def dispatch(self, prompt: Prompt, to: AgentId | TopicId, assignments: list[Assignment]) -> None:
+        self.changes.dispatches.append(Dispatch(prompt, to, assignments))
+
+    def ask(self, question: Question, frame: str, name: str, assignment: str | None = None, need: str = "") -> None:
+        if question.deadline and question.deadline.default:
+            check_answer(question.kind, question.deadline.default)
+        id = names.digest(self.state.info.seed, name, need)
+        self.state.requests[id] = OpenRequest(question=question, frame=frame, task=assignment, need=need)
+        self.announce(id)
+
+    def announce(self, id: str) -> None:
+        """Show people a request that is in the run's state."""
+        info, asked = self.state.info, self.state.requests[id]
+        team = self.state.frames[asked.frame].team
+        request = Request(
+            id=id, run_id=info.run_id, app=info.app, team=team, created=time.time(), **dict(asked.question)
+        )
+        self.changes.opened_requests[id] = request
+        self.event("request", team=team, agent=request.agent, text=request.prompt, request=request.model_dump())
+
+    def withdraw(self, ids: Iterable[str]) -> None:
+        for id in ids:
+            self.changes.opened_requests.pop(id, None)
+            self.changes.closed_requests.append(id)
+
+    def abandon(self, frame: str) -> None:
+        """Drop a nested team with all that is inside it, and interrupt its members."""
+        frames, requests = self.state.remove_frame(frame)
+        self.changes.interrupted_frames.update(frames)
+        self.withdraw(requests)
+
+    def redeliver_held(self) -> list[Trigger]:
+        """Have a retry handle what its failed run had held. Returns those messages."""
+        changes, state = self.changes, self.state
+        changes.redelivered, changes.redelivered_steps, state.held, state.steps = state.held, state.steps, [], {}
+        return changes.redelivered
+
+    def hold_again(self) -> None:
+        """Undo `redeliver_held`, since the retry has failed too."""
+        changes, state = self.changes, self.state
+        state.held, state.steps, changes.redelivered = changes.redelivered, changes.redelivered_steps, []
+
+    def complete(self, result: Any, stop_reason: str, details: dict[str, Any]) -> None:
+        self.changes.result = {"result": records.store_result(result), "details": to_jsonable_python(details)}
+        self.checkpoint()
+        self._end(Ending(state="completed", stop_reason=stop_reason))
+
+    def fail(self, error: str, stop_reason: str = "error") -> None:
+        self._end(Ending(state="failed", stop_reason=stop_reason, error=error))
+
+    def cancel(self, stop_reason: str) -> None:
+        self._end(Ending(state="cancelled", stop_reason=stop_reason))
+
+    def _end(self, ending: Ending) -> None:
+        state = self.state
+        state.ending = ending
+        self.changes.interrupted_frames |= {each.frame for each in state.tasks.values() if each.message_id}
+        self.withdraw(state.requests)
+        if ending.state != "failed":  # a failed run stays whole, for its retry
+            state.frames, state.tasks, state.requests = {}, {}, {}

@@ -1,0 +1,100 @@
+"""How a run begins: anew, as the retry of a failed one, or as a fork from a checkpoint."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..._patterns.base import Orchestration
+from ..._requests import Answer
+from ..stored.events import public
+from ..stored.state import REVIEW, ROOT, TEAM, RunState
+from ..stored.wire import Answered, Begin, Start, Trigger
+from .decision import Decision
+
+
+def position(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """What one run of a conversation hands to the next."""
+    return {name: saved[name] for name in ("length", "tip", "decisions") if name in saved}
+
+
+def opening_state(start: Start, saved: Mapping[str, Any]) -> RunState:
+    if start.info.retry_of:
+        state = RunState.model_validate(saved)
+        state.info, state.ending, state.budget = start.info, None, start.budget or state.budget
+        return state
+    if start.checkpoint is None:
+        return RunState(info=start.info, budget=start.budget, metadata=start.metadata, **position(saved))
+    kept = start.checkpoint if start.checkpoint.get("frames") else position(start.checkpoint)
+    budget = start.budget or start.checkpoint.get("budget")
+    state = RunState.model_validate(
+        {**kept, "info": start.info, "metadata": start.metadata, "budget": budget, "ending": None}
+    )
+    state.forked_at = state.turns
+    _restart_turns(state)
+    return state
+
+
+def _restart_turns(state: RunState) -> None:
+    """In a fork, an unfinished turn begins anew: an approval given in the original must not cover a second call."""
+    for key in [key for key, assignment in state.tasks.items() if assignment.caller]:
+        state.tasks.pop(key, None)
+        state.remove_frame(key)
+    for assignment in state.tasks.values():
+        assignment.message_id, assignment.steps, assignment.paid, assignment.answers = "", {}, [], {}
+        assignment.waiting = [need for need in assignment.waiting if need in (TEAM, REVIEW)]
+    state.requests = {id: asked for id, asked in state.requests.items() if asked.task is None or asked.need == REVIEW}
+
+
+def open_run(decision: Decision, start: Start) -> Trigger | None:
+    """Returns what the pattern must now be told, if anything."""
+    state, info = decision.state, start.info
+    decision.begin()
+    if info.retry_of:
+        _open_retry(decision)
+        return None
+    if state.frames:
+        return _open_fork(decision, start)
+    for message in start.history:
+        decision.say(ROOT, message)
+    decision.note_before_task(_before(decision, start))
+    _say_task(decision, start)
+    pattern = decision.turn.app.member(info.orchestration)
+    if isinstance(pattern, Orchestration):
+        state.budget = state.budget or pattern._options.get("budget")
+    return Begin(seed=info.seed)
+
+
+def _before(decision: Decision, start: Start) -> dict[str, Any] | None:
+    if start.checkpoint and not start.task:
+        return start.checkpoint.get("before")
+    return {"length": decision.state.length, "tip": decision.state.tip, "decisions": decision.state.decisions}
+
+
+def _say_task(decision: Decision, start: Start) -> None:
+    for message in start.task:
+        decision.say(ROOT, message)
+        decision.event("message", team=start.info.orchestration, agent=message.name, message=public(message))
+
+
+def _open_retry(decision: Decision) -> None:
+    state = decision.state
+    if not (state.frames or state.held):
+        return decision.fail("The failed run was too large to keep, so it cannot be retried: fork it.")
+    answered = {held.request_id for held in decision.redeliver_held() if isinstance(held, Answered)}
+    for id in state.requests:
+        if id not in answered:
+            decision.announce(id)
+
+
+def _open_fork(decision: Decision, start: Start) -> Answered | None:
+    state = decision.state
+    decision.note_before_task(_before(decision, start))
+    asked, state.requests = state.requests, {}
+    for id, request in asked.items():
+        decision.ask(request.question, request.frame, id, request.task, request.need)
+    inputs = [id for id, each in state.requests.items() if each.question.kind == "input" and each.task is None]
+    if start.task and len(inputs) == 1 and not start.task[0].images:
+        return Answered(request_id=inputs[0], answer=Answer(text=start.task[0].content))
+    _say_task(decision, start)
+    for assignment in state.tasks.values():
+        assignment.brief.extra += start.task
+    return None

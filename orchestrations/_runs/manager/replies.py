@@ -1,0 +1,47 @@
+"""What a turn or a team has said, as the one message that a pattern is given."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_core import to_json
+
+from ..._messages import ChatMessage
+from ..stored.state import Assignment, Frame
+from ..stored.transcript import Entry
+
+
+def last_words(member: str, messages: Sequence[ChatMessage]) -> ChatMessage:
+    for message in reversed(messages):
+        if message.role == "assistant" and (message.content or message.error):
+            plain = not (message.tool_calls or message.provider_data)
+            return message if plain else message.model_copy(update={"tool_calls": (), "provider_data": {}})
+    return ChatMessage(role="assistant", name=member)
+
+
+def turn_reply(assignment: Assignment, messages: Sequence[ChatMessage]) -> ChatMessage:
+    """A turn as one message: its last text, with the calls to the pattern's signals."""
+    reply = last_words(assignment.member, messages)
+    if not assignment.brief.signals:
+        return reply
+    signals = {signal.name for signal in assignment.brief.signals}
+    calls = tuple(call for message in messages for call in message.tool_calls if call.name in signals)
+    return reply.model_copy(update={"tool_calls": calls})
+
+
+def team_reply(team: str, result: Any) -> ChatMessage:
+    if isinstance(result, ChatMessage):
+        text = result.content
+    elif isinstance(result, list) and all(isinstance(each, ChatMessage) for each in result):
+        text = "\n\n".join(f"{each.name}: {each.error or each.content}" for each in result)
+    else:
+        text = result if isinstance(result, str) else to_json(result).decode()
+    return ChatMessage(role="assistant", name=team, content=text)
+
+
+def outputs(entries: Sequence[Entry], id: str, frame: Frame) -> list[ChatMessage]:
+    said = (entry.message for entry in entries[frame.began :] if entry.frame == id)
+    return [
+        message.model_copy(update={"tool_calls": (), "provider_data": {}})
+        for message in said
+        if message.role == "assistant" and message.name in frame.output_from and message.content.strip()
+    ]

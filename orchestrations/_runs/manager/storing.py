@@ -1,0 +1,118 @@
+"""Turns a finished decision into the effects of the manager's turn. Nothing is decided here."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from runtime_core import AgentId, Effects, LimitExceeded, Runtime, TopicId
+from runtime_core.internal import pack
+
+from ..._requests import Request
+from ..stored import events, names, records
+from ..stored.state import Ending
+from ..stored.wire import Answered, RunEnded, RunInfo
+from .decision import Decision
+
+_NOT_FOR_FORKS = frozenset({"info", "metadata", "trace", "usage", "held", "steps", "paid"})
+
+
+def store(decision: Decision) -> dict[str, Any]:
+    """Returns the manager's state, for the runtime to save with these effects.
+
+    Raises:
+        LimitExceeded, SerializationError: Some part cannot be stored. The turn's effects are as they were.
+    """
+    state, changes, scope, effects = decision.state, decision.changes, decision.scope, decision.turn.ctx.effects
+    with effects.savepoint():
+        for entry in changes.entries:
+            effects.append(scope, names.TRANSCRIPT, entry.stored())
+        _send_messages(decision, effects)
+        for id in changes.closed_requests:
+            effects.delete_document(names.REQUEST, id)
+        for request in changes.opened_requests.values():
+            _open_request(effects, state.info, request)
+        if changes.began and not state.ending and state.budget and state.budget.time:
+            records.cancel(effects.later(scope, state.budget.time), state.info, "deadline")
+        for event in changes.events:
+            effects.append(scope, names.events(state.info.run_id), event)
+        saved = state.model_dump(exclude_defaults=True)
+        check_size(decision.turn.runtime, saved)
+        if changes.checkpoint:
+            checkpoint = {name: value for name, value in saved.items() if name not in _NOT_FOR_FORKS}
+            if changes.before_task:
+                checkpoint["before"] = changes.before_task
+            effects.append(scope, names.checkpoints(state.info.run_id), checkpoint)
+        _put_run(decision, effects, saved)
+    if any(assignment.message_id for assignment in state.tasks.values()) and not state.ending:
+        decision.turn.transcripts.extend(scope, decision.stored_end, changes.entries)
+    else:  # the run has ended, or waits for a person, who may take days
+        decision.turn.transcripts.drop(scope)
+    return saved
+
+
+def check_size(runtime: Runtime, saved: Mapping[str, Any]) -> None:
+    """The runtime checks this too, but after the handler, where no run can be failed."""
+    size, allowed = len(pack(saved, "the run's state")), runtime.limits.state_size
+    if size > allowed:
+        raise LimitExceeded(
+            f"The run's state takes {size:,} bytes, and the limit is {allowed:,}: "
+            "keep replies and tool results smaller, or raise Limits.state_size."
+        )
+
+
+def _send_messages(decision: Decision, effects: Effects) -> None:
+    changes, manager = decision.changes, AgentId(decision.turn.app.name, decision.scope)
+    for prompt, to, assignments in changes.dispatches:
+        first = assignments[0]
+        id = effects.tell(prompt, to, reply_to=manager, mark=_frame_mark(decision, first.frame), steps=first.steps)
+        for assignment in assignments:  # the outcome will name this id, and the steps have left with the prompt
+            assignment.message_id, assignment.steps = id, {}
+    for trigger in changes.redelivered:
+        effects.tell(trigger, manager, steps=changes.redelivered_steps)
+    for frame in changes.interrupted_frames:
+        effects.cancel(_frame_mark(decision, frame))
+
+
+def _put_run(decision: Decision, effects: Effects, saved: dict[str, Any]) -> None:
+    state, progress = decision.state, _progress(saved)
+    if ending := state.ending:
+        end = {"ended": time.time(), "stop_reason": ending.stop_reason, "error": ending.error}
+        records.put_run(effects, saved["info"], ending.state, **end, **progress, **decision.changes.result)
+        return _close(effects, state.info, ending, decision.turn.app.retention)
+    at_work = [assignment for assignment in state.tasks.values() if assignment.message_id]
+    progress["active"] = [assignment.member for assignment in at_work]
+    if len(state.tasks) > len(at_work):  # otherwise nothing is nested, and all paths are empty
+        progress["paths"] = [assignment.path for assignment in at_work]
+    records.put_run(effects, saved["info"], "waiting" if state.requests else "running", **progress)
+
+
+def _progress(saved: dict[str, Any]) -> dict[str, Any]:
+    return {name: saved[name] for name in ("turns", "usage", "length", "metadata") if name in saved}
+
+
+def _close(effects: Effects, info: RunInfo, ending: Ending, retention: float | None) -> None:
+    """Announce a run's end, free its conversation, and start the conversation's retention."""
+    scope, how = names.scope_of(info.conversation_id), {"state": ending.state, "stop_reason": ending.stop_reason}
+    records.put_conversation(effects, info, busy=False)
+    effects.append(scope, names.events(info.run_id), events.entry("run_ended", text=ending.error, data=how))
+    ended = RunEnded.model_validate({**vars(info), **how})
+    effects.tell(ended, TopicId(names.ended_topic(info.app), info.app), detached=True)
+    if retention is not None:
+        expiry = effects.later(scope, retention)
+        expiry.require(names.CONVERSATION, info.conversation_id, {"_run": info.run_id})
+        expiry.delete_scope(scope)
+
+
+def _frame_mark(decision: Decision, frame: str) -> str:
+    # Not the run's own mark: a failed run still hears what its interrupted members had finished.
+    return f"{decision.scope}/{decision.state.info.run_id}:{frame}"
+
+
+def _open_request(effects: Effects, info: RunInfo, request: Request) -> None:
+    records.put_request(effects, info, request)
+    if request.deadline:
+        expiry = effects.later(names.scope_of(info.conversation_id), request.deadline.seconds)
+        expiry.require(names.REQUEST, request.id, {"run": info.run_id})
+        expiry.delete_document(names.REQUEST, request.id)
+        answered = Answered(request_id=request.id, answer=request.deadline.default, expired=True)
+        expiry.tell(answered, names.manager(info.app, info.conversation_id))

@@ -1,0 +1,86 @@
+"""The `Team` that a pattern is given."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel, JsonValue
+
+from ..._agents.chat import ChatAgent
+from ..._agents.turn import AgentTurn
+from ..._agents.view import Line, View
+from ..._messages import ChatMessage
+from ..._models.output import parse_output
+from ..._models.protocol import Model
+from ..stored.events import Emitter, public
+from ..stored.transcript import Span, select
+from .decision import Decision
+
+
+class RunningTeam:
+    """One frame of a decision, behind the `Team` protocol."""
+
+    def __init__(self, decision: Decision, frame_id: str) -> None:
+        self._decision = decision
+        self._id = frame_id
+        self._frame = decision.state.frames[frame_id]
+
+    @property
+    def members(self) -> Mapping[str, str]:
+        known = self._decision.turn.app.members
+        return {name: known[name].description if name in known else "" for name in self._frame.members}
+
+    def spans(self, viewer: str | None) -> list[Span]:
+        return [*self._frame.inherited, Span(self._id, self._frame.start, self._decision.state.length, viewer)]
+
+    async def history(self) -> Sequence[ChatMessage]:
+        return tuple(View("", select(await self._decision.transcript(), self.spans(None)), "none").messages())
+
+    def say(self, message: ChatMessage, *, to: str | None = None) -> None:
+        self._decision.say(self._id, message, to)
+        data = {"to": to} if to else None
+        self._decision.event("message", team=self._frame.team, agent=message.name, message=public(message), data=data)
+
+    def forget(self) -> None:
+        self._frame.inherited, self._frame.start = [], self._decision.state.length
+
+    def emit(self, type: str, text: str = "", /, **data: JsonValue) -> None:
+        self._decision.event(type, team=self._frame.team, text=text, data=data)
+
+    async def consult(
+        self,
+        advisor: Model | ChatAgent,
+        messages: Sequence[ChatMessage],
+        *,
+        output_type: type[BaseModel] | None = None,
+        check: Callable[[Any], object] | None = None,
+    ) -> Any:
+        decision, state, team = self._decision, self._decision.state, self._frame.team
+        agent = advisor if isinstance(advisor, ChatAgent) else ChatAgent(team, model=advisor)
+        consultations = decision.turn.consultations
+        consultations.count += 1
+        name = f"{self._id}.{self._frame.turns}m{consultations.count}".lstrip(".")
+        turn = AgentTurn(
+            runtime=decision.turn.runtime,
+            ctx=decision.turn.ctx,
+            run_id=state.info.run_id,
+            scope=decision.scope,
+            place=f"{state.info.seed}/{name}",
+            view=View(agent.name, [Line(message) for message in messages]),
+            metadata=state.metadata,
+            # A manager's deliberation is no message, so viewers get none of its text.
+            emit=Emitter(decision.turn.ctx, decision.scope, state.info.run_id, team, agent.name, name, deltas=False),
+            output_type=output_type,
+            check_output=check,
+            budget=state.budget,
+            spent=state.spent(),
+            paid=state.paid,
+            prefix=f"{name}/",
+            forgotten=consultations.forgotten,
+        )
+        try:
+            reply = (await agent._respond(turn))[-1]
+        finally:
+            for step, usage in turn.charges.items():
+                decision.charge(agent.name, usage)
+                consultations.charges.append((step, agent.name, usage))
+        return parse_output(reply.content, output_type) if output_type else reply

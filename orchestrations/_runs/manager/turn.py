@@ -1,0 +1,29 @@
+"""What stays the same through one turn of a manager, however many decisions are tried in it."""
+
+from dataclasses import dataclass, field
+
+from runtime_core import MessageContext, Runtime
+
+from ..._messages import Usage
+from ..stored.transcript import Transcripts
+from .app_code import AppCode
+
+
+@dataclass
+class Consultations:
+    """The manager's own model calls in one turn. They were made and paid for even if the decision then fails."""
+
+    count: int = 0
+    charges: list[tuple[str, str, Usage]] = field(default_factory=list)
+    """For each call: its step, who made it, and its usage."""
+    forgotten: set[str] = field(default_factory=set)
+    """The steps that a retry must run again."""
+
+
+@dataclass(frozen=True)
+class ManagerTurn:
+    app: AppCode
+    runtime: Runtime
+    ctx: MessageContext
+    transcripts: Transcripts
+    consultations: Consultations = field(default_factory=Consultations)

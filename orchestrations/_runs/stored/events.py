@@ -1,0 +1,69 @@
+"""A run's second log: what happened, for those who watch."""
+
+import time
+from typing import Any
+
+from pydantic import BaseModel, Field, JsonValue
+
+from runtime_core import MessageContext
+
+from ..._messages import ChatMessage
+from ..._requests import Request
+from . import names
+
+KEEP_DELTAS = 600.0
+
+
+class Event(BaseModel, frozen=True):
+    """Pass `cursor` to `events(after=...)` to go on from here. New types and fields may be added.
+
+    A `delta` whose `attempt` differs from the earlier ones of its `turn`, `agent` and `data["step"]` replaces them.
+    """
+
+    cursor: str
+    run_id: str
+    type: str
+    time: float
+    team: str | None = None
+    agent: str | None = None
+    turn: str | None = None
+    attempt: str | None = None
+    text: str = ""
+    message: ChatMessage | None = None
+    request: Request | None = None
+    data: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+def entry(type: str, **fields: Any) -> dict[str, Any]:
+    return {"type": type, "time": time.time(), **{name: value for name, value in fields.items() if value}}
+
+
+def read(run_id: str, position: int, stored: dict[str, Any]) -> Event:
+    if "message" in stored:
+        stored["text"] = stored["message"].get("content", "")
+    return Event(cursor=str(position), run_id=run_id, **stored)
+
+
+def public(message: ChatMessage) -> dict[str, Any]:
+    return message.model_dump(exclude_defaults=True, exclude={"provider_data"})
+
+
+class Emitter:
+    """Adds the events of one agent's turn as they happen, not when the turn commits."""
+
+    __slots__ = ("_ctx", "_deltas", "_fields", "_log", "_scope")
+
+    def __init__(
+        self, ctx: MessageContext, scope: str, run_id: str, team: str, agent: str, turn: str, *, deltas: bool
+    ) -> None:
+        self._deltas = deltas
+        self._ctx = ctx
+        self._scope = scope
+        self._log = names.events(run_id)
+        self._fields = {"team": team, "agent": agent, "turn": turn}
+
+    def __call__(self, type: str, text: str = "", /, *, attempt: str | None = None, **data: Any) -> None:
+        if type == "delta" and not self._deltas:
+            return
+        event = entry(type, text=text, attempt=attempt, data=data, **self._fields)
+        self._ctx.emit(self._scope, self._log, event, keep=KEEP_DELTAS if type == "delta" else 0)

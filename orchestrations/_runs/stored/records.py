@@ -1,0 +1,119 @@
+"""The documents of apps, runs, conversations and requests: all that a reader needs, with no coordinator."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias
+
+from pydantic import BaseModel, Field, JsonValue
+from pydantic_core import to_jsonable_python
+
+from runtime_core import Effects
+
+from ..._agents.member import MemberInfo
+from ..._messages import ChatMessage, Usage
+from ..._requests import Request
+from . import names
+from .events import public
+from .wire import RunInfo, Stop
+
+State: TypeAlias = Literal["queued", "running", "waiting", "blocked", "completed", "failed", "cancelled"]
+
+ENDS = ("completed", "failed", "cancelled")
+ENDED = {"_ended": "yes"}
+BUSY = {"_busy": "yes"}
+
+
+class RunStatus(BaseModel, frozen=True):
+    """Times are seconds since the epoch."""
+
+    run_id: str
+    conversation_id: str
+    app: str
+    orchestration: str
+    task: str
+    """The first 200 characters."""
+    state: State
+    created: float
+    ended: float | None = None
+    stop_reason: str | None = None
+    details: dict[str, JsonValue] = Field(default_factory=dict)
+    """What the pattern says about its end, such as a manager's reasons."""
+    error: str | None = None
+    waiting_for: str | None = None
+    """Why an unfinished run cannot go on: a missing worker, coordinator or piece of code."""
+    active: list[str] = Field(default_factory=list)
+    """The agents that have been asked for a turn."""
+    turns: int = 0
+    usage: Usage = Usage()
+    usage_by_agent: dict[str, Usage] = Field(default_factory=dict)
+    requests: list[Request] = Field(default_factory=list)
+    retry_of: str | None = None
+    fork_of: str | None = None
+
+
+class AppInfo(BaseModel, frozen=True):
+    """What an app has registered. `members` has its orchestrations and everyone in them, by name."""
+
+    name: str
+    orchestrations: list[str]
+    members: dict[str, MemberInfo]
+
+
+def mark(info: RunInfo) -> str:
+    return f"{names.scope_of(info.conversation_id)}/{info.seed}"
+
+
+def put_run(effects: Effects, info: Mapping[str, Any], state: State, **progress: Any) -> None:
+    """`info` is a `RunInfo` in its stored form, which a manager has at hand."""
+    conversation = info["conversation_id"]
+    tags = {"app": info["app"], "orchestration": info["orchestration"], "conversation": conversation, "state": state}
+    tags["_ended"], tags["_seed"] = "yes" if state in ENDS else "no", info["seed"]
+    body = {"info": info, "state": state, **progress}
+    effects.put_document(names.RUN, info["run_id"], body, scope=names.scope_of(conversation), tags=tags)
+
+
+def read_run(body: Mapping[str, Any]) -> RunStatus:
+    by_agent = {name: Usage.model_validate(usage) for name, usage in body.get("usage", {}).items()}
+    return RunStatus.model_validate(
+        {**body["info"], **body, "usage": sum(by_agent.values(), Usage()), "usage_by_agent": by_agent}
+    )
+
+
+def put_conversation(effects: Effects, info: RunInfo, *, busy: bool) -> None:
+    tags = {"_app": info.app, "_run": info.run_id, "_busy": "yes" if busy else "no"}
+    scope = names.scope_of(info.conversation_id)
+    effects.put_document(names.CONVERSATION, info.conversation_id, None, scope=scope, tags=tags)
+
+
+def put_request(effects: Effects, info: RunInfo, request: Request) -> None:
+    tags = {"app": info.app, "run": info.run_id}
+    scope = names.scope_of(info.conversation_id)
+    effects.put_document(names.REQUEST, request.id, request.model_dump(exclude_defaults=True), scope=scope, tags=tags)
+
+
+def require_live(effects: Effects, info: RunInfo) -> None:
+    """By its seed, since the id of a deleted run can be used again."""
+    effects.require(names.RUN, info.run_id, {"_seed": info.seed, "_ended": "no"})
+    effects.require_uncancelled(mark(info))
+
+
+def cancel(effects: Effects, info: RunInfo, reason: str) -> None:
+    """Mark the run's work, and send its manager a message without that mark, so that it can record the end."""
+    require_live(effects, info)
+    effects.cancel(mark(info))
+    effects.tell(Stop(run_id=info.run_id, reason=reason), names.manager(info.app, info.conversation_id), detached=True)
+
+
+def store_result(result: Any) -> dict[str, Any]:
+    if isinstance(result, ChatMessage):
+        return {"message": public(result)}
+    if isinstance(result, list | tuple) and result and all(isinstance(each, ChatMessage) for each in result):
+        return {"messages": [public(each) for each in result]}
+    return {"value": to_jsonable_python(result)}
+
+
+def read_result(stored: Mapping[str, Any]) -> Any:
+    if "message" in stored:
+        return ChatMessage.model_validate(stored["message"])
+    if "messages" in stored:
+        return [ChatMessage.model_validate(each) for each in stored["messages"]]
+    return stored["value"]

@@ -1,0 +1,121 @@
+"""A conversation's one log of messages, and a process's bounded cache of such logs."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from cachetools import TTLCache
+
+from runtime_core import CodeMissing, Runtime
+
+from ..._agents.view import Line
+from ..._messages import ChatMessage
+from . import names
+
+_CACHE_BYTES = 64 * 2**20
+_CACHE_CONVERSATIONS = 1024
+_CACHE_SECONDS = 300
+_OVERHEAD = 1000
+
+
+class Span(NamedTuple):
+    """The entries of one team between two positions, as one member may see them (everyone's, if no `viewer`)."""
+
+    frame: str
+    start: int
+    end: int
+    viewer: str | None
+
+
+class TranscriptEnd(NamedTuple):
+    """Identifies one version of a transcript: how many entries it has, and the `writer` of the last one."""
+
+    length: int
+    writer: str
+
+
+class Entry(Line):
+    """A message in a transcript.
+
+    `writer` is a random id of the manager's turn that wrote it. Two transcripts whose last entries have the same
+    writer are the same all through. `total` is the size of the cached entries up to this one.
+    """
+
+    __slots__ = ("frame", "to", "total", "writer")
+
+    def __init__(self, frame: str, to: str | None, writer: str, message: ChatMessage) -> None:
+        super().__init__(message)
+        self.frame = frame
+        self.to = to
+        self.writer = writer
+        self.total = 0
+
+    @classmethod
+    def read(cls, stored: Sequence[Any]) -> "Entry":
+        return cls(stored[0], stored[1], stored[2], ChatMessage.model_validate(stored[3]))
+
+    def stored(self) -> list[Any]:
+        return [self.frame, self.to, self.writer, self.message.model_dump(exclude_defaults=True)]
+
+    def size(self) -> int:
+        message = self.message
+        size = len(message.content) + (len(str(message.provider_data)) if message.provider_data else 0)
+        return size + sum(map(len, message.images)) + sum(len(call.arguments) for call in message.tool_calls)
+
+
+def select(entries: Sequence[Entry], spans: Sequence[Span]) -> list[Line]:
+    return [
+        entry
+        for frame, start, end, viewer in spans
+        for entry in entries[start:end]
+        if entry.frame == frame and (entry.to is None or viewer in (None, entry.to))
+    ]
+
+
+def _weight(entries: list[Entry]) -> int:
+    return min(max(entries[-1].total, _CACHE_BYTES // _CACHE_CONVERSATIONS), _CACHE_BYTES)
+
+
+class Transcripts:
+    """A cache. Its entries may come from a turn that never committed, so they count only if their writer matches."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._cache: TTLCache[str, list[Entry]] = TTLCache(_CACHE_BYTES, _CACHE_SECONDS, getsizeof=_weight)
+
+    async def load(self, scope: str, end: TranscriptEnd) -> list[Entry]:
+        """At least the entries up to `end`, reading only those that the cache lacks. Do not change the list."""
+        length, writer = end
+        if not length:
+            return []
+        cached = self._cache.get(scope) or []
+        if len(cached) >= length and cached[length - 1].writer == writer:
+            return cached
+        known = len(cached) if len(cached) < length else 0
+        if known:
+            last, *fresh = await self._read(scope, known - 1, length)
+            if last.writer == cached[-1].writer:
+                return self._store(scope, cached, fresh)
+        return self._store(scope, [], await self._read(scope, 0, length))
+
+    def extend(self, scope: str, end: TranscriptEnd, fresh: Sequence[Entry]) -> None:
+        """Add entries that follow `end`, if the cache has those before it."""
+        length, writer = end
+        cached = (self._cache.get(scope) or []) if length else []
+        if fresh and len(cached) >= length and (not length or cached[length - 1].writer == writer):
+            self._store(scope, cached[:length], fresh)
+
+    def drop(self, scope: str) -> None:
+        self._cache.pop(scope, None)
+
+    def _store(self, scope: str, known: list[Entry], fresh: Sequence[Entry]) -> list[Entry]:
+        total = known[-1].total if known else 0
+        for entry in fresh:
+            entry.total = total = total + entry.size() + _OVERHEAD
+        self._cache[scope] = entries = [*known, *fresh]
+        return entries
+
+    async def _read(self, scope: str, start: int, end: int) -> list[Entry]:
+        stored = await self._runtime.store.read_log(scope, names.TRANSCRIPT, after=start, limit=end - start)
+        if len(stored) != end - start:
+            raise CodeMissing("Part of the transcript is gone from Redis: check that it evicts no keys.")
+        return [Entry.read(each) for _, each in stored]

@@ -1,0 +1,154 @@
+"""The messages between clients, managers and members. They are part of the storage format."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, JsonValue
+
+from runtime_core import TypeSubscription
+
+from ..._agents.turn import Delegation
+from ..._agents.view import ToolHistory
+from ..._budget import Budget
+from ..._messages import ChatMessage, Usage
+from ..._models.protocol import ToolSpec
+from ..._requests import Answer, Question
+from . import names
+from .transcript import Span
+
+
+class RunInfo(BaseModel, frozen=True):
+    """What is settled when a run is submitted."""
+
+    run_id: str
+    conversation_id: str
+    app: str
+    orchestration: str
+    task: str
+    """The start of the task's text."""
+    digest: str
+    """A hash of all that was submitted, which tells a repeated submission from a different one with the same id."""
+    seed: str
+    """Random text from which the run's idempotency keys and cancellation mark are made. A retry keeps it."""
+    created: float
+    retry_of: str | None = None
+    fork_of: str | None = None
+
+
+class Start(BaseModel):
+    __message_name__ = "retinue.Start"
+
+    info: RunInfo
+    history: list[ChatMessage] = Field(default_factory=list)
+    task: list[ChatMessage] = Field(default_factory=list)
+    budget: Budget | None = None
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    checkpoint: dict[str, Any] | None = None
+    """Where a fork goes on from."""
+
+
+class Begin(BaseModel):
+    """Has the pattern make its first decision."""
+
+    __message_name__ = "retinue.Begin"
+
+    seed: str
+
+
+class Stop(BaseModel):
+    __message_name__ = "retinue.Stop"
+
+    run_id: str
+    reason: str
+
+
+class Answered(BaseModel):
+    """A request was closed: by a person, or by its deadline, which may have no answer."""
+
+    __message_name__ = "retinue.Answered"
+
+    request_id: str
+    answer: Answer | None
+    expired: bool = False
+
+
+class Brief(BaseModel):
+    """What a member is to see and be told in one turn."""
+
+    spans: list[Span] = Field(default_factory=list)
+    extra: list[ChatMessage] = Field(default_factory=list)
+    instructions: str = ""
+    signals: list[ToolSpec] = Field(default_factory=list)
+    tool_history: ToolHistory = "own"
+    hidden_tools: list[str] = Field(default_factory=list)
+
+
+class Prompt(BaseModel):
+    """Asks a member for a turn. The last span's viewer is whoever receives it."""
+
+    __message_name__ = "retinue.Prompt"
+
+    run_id: str
+    seed: str
+    team: str
+    turn: str
+    brief: Brief
+    length: int
+    tip: str
+    """With `length`, the `TranscriptEnd` that the member reads up to."""
+    tail: list[Any] = Field(default_factory=list)
+    """The newest entries, if they are small: they save the member a read."""
+    tip_before_tail: str = ""
+    """The `writer` of the entry before those."""
+    answers: dict[str, Answer] = Field(default_factory=dict)
+    paid: list[str] = Field(default_factory=list)
+    budget: Budget | None = None
+    spent: Usage | None = None
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    deltas: bool = True
+
+
+class Report(BaseModel):
+    """How a member's turn ended: with messages, with needs, or with an error."""
+
+    __message_name__ = "retinue.Report"
+
+    messages: list[ChatMessage] = Field(default_factory=list)
+    questions: dict[str, Question] = Field(default_factory=dict)
+    delegations: dict[str, Delegation] = Field(default_factory=dict)
+    error: str | None = None
+    stop_reason: str = "error"
+    steps: dict[str, bytes] = Field(default_factory=dict)
+    charges: dict[str, Usage] = Field(default_factory=dict)
+
+
+class MemberOutcome(BaseModel):
+    """The outcome of a `Prompt`, in a form that a failed run can keep for its retry."""
+
+    __message_name__ = "retinue.Reported"
+
+    message_id: str
+    actor_type: str
+    interrupted: bool
+    report: Report
+
+
+Trigger = Begin | MemberOutcome | Answered
+"""A message that makes a manager decide what its run does next."""
+
+
+class RunEnded(BaseModel, frozen=True):
+    """Published on the topic type `retinue.run_ended.APP`, with the app's name as the source."""
+
+    __message_name__ = "retinue.RunEnded"
+
+    run_id: str
+    conversation_id: str
+    app: str
+    orchestration: str
+    state: Literal["completed", "failed", "cancelled"]
+    stop_reason: str
+
+    @staticmethod
+    def subscription(app: str, actor_type: str) -> TypeSubscription:
+        """Delivers the ends of an app's runs to one actor of this type, whose key is the app's name."""
+        return TypeSubscription(names.ended_topic(app), actor_type)

@@ -1,0 +1,25 @@
+"""What Retinue's other packages need of the core, beyond its public names. It may change in any release."""
+
+from ._broker import ProcessInfo
+from ._codec import pack
+from ._errors import TurnInterrupted
+from ._observer import ObservedTurn, Observer, Observers
+from ._runtime import Runtime
+
+__all__ = ["ObservedTurn", "Observer", "observers", "pack", "this_process", "was_interrupted"]
+
+
+def observers(runtime: Runtime) -> Observers:
+    """Those who watch the runtime's turns. `add` attaches another."""
+    return runtime._observers
+
+
+def was_interrupted(error: BaseException) -> bool:
+    """Whether work ended through no fault of its own: by a cancel, a pause, a drain or a lost lease."""
+    return isinstance(error, TurnInterrupted) or not isinstance(error, Exception)
+
+
+def this_process(runtime: Runtime) -> ProcessInfo:
+    """What `store.processes()` says of this runtime, without asking the broker."""
+    engine, types = runtime._engine, tuple(sorted(runtime._instances.factories))
+    return ProcessInfo(runtime._broker.process_id, runtime.name, types, engine.slots, engine.busy(), 0.0)
