@@ -13,6 +13,7 @@ from .._agents.member import Member
 from .._callables import resolved
 from .._models.output import problems
 from .._models.protocol import Model
+from .._unknown_fields import remember_unknown, with_unknown
 from .team import Team, current_team
 
 T = TypeVar("T")
@@ -67,16 +68,16 @@ class ManagerTemplate(BaseModel):
         return False
 
     def _saved(self, fields: set[str]) -> dict[str, JsonValue]:
-        return self.model_dump(mode="json", include=fields, by_alias=False)
+        return with_unknown(self, self.model_dump(mode="json", include=fields, by_alias=False))
 
     def _restored(self, saved: Mapping[str, JsonValue], fields: set[str]) -> Self:
-        """A copy with the saved values. Fields that were added or removed since do no harm."""
+        """A copy with the saved values. A field that this version lacks is kept for one that has it."""
         copy = self.model_copy()
         for name, value in saved.items():
             current = vars(copy).get(name)
             if name in fields and not (type(value) in _IMMUTABLE and type(value) is type(current) and value == current):
                 self.__pydantic_validator__.validate_assignment(copy, name, value, strict=False)
-        return copy
+        return remember_unknown(copy, saved)
 
     def _prepare(self) -> None:
         for _, value in self:

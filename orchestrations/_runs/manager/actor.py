@@ -72,18 +72,18 @@ class ManagerActor(RoutedAgent):
     async def on_trigger(self, trigger: Trigger, ctx: MessageContext) -> None:
         ending = self._saved.get("ending")
         if ending and ending["state"] == "failed":
-            state = RunState.model_validate(self._saved)
+            state = RunState.load(self._saved)
             hold(state, trigger, ctx.steps)
             give_up_retry_if_unstorable(state, self.runtime.limits.state_size)
-            self._saved = state.model_dump(exclude_defaults=True)
+            self._saved = state.dump()
         elif self._saved and not ending:
             turn = self._turn(ctx)
-            await self._decide_and_store(lambda: (Decision(turn, RunState.model_validate(self._saved)), trigger))
+            await self._decide_and_store(lambda: (Decision(turn, RunState.load(self._saved)), trigger))
 
     @message_handler
     async def on_stop(self, stop: Stop, ctx: MessageContext) -> None:
         if self._saved and self._saved["info"]["run_id"] == stop.run_id:
-            state: RunState | None = RunState.model_validate(self._saved)
+            state: RunState | None = RunState.load(self._saved)
         else:
             state = await self._unbegun(stop.run_id)
         if state and not state.ending:

@@ -15,6 +15,7 @@ from ..._patterns.actions import Ask, Finish, Speak, SpeakAll
 from ..._patterns.base import Orchestration
 from ..._patterns.team import current_team
 from ..._requests import Answer, Question
+from ..._unknown_fields import remember_unknown, with_unknown
 from ..stored.events import public
 from ..stored.state import REVIEW, ROOT, TEAM, Assignment, Frame
 from ..stored.transcript import Span
@@ -74,7 +75,7 @@ class Driver:
             if id == ROOT or not self._catcher(self._state.tasks[id]):
                 raise
             return await self._failed(self._state.tasks[id], describe(error), "error")
-        frame.state = state.model_dump(mode="json", by_alias=True)
+        frame.state = with_unknown(state, state.model_dump(mode="json", by_alias=True))
         turn = self._next_turn(id)
         match action:
             case Speak():
@@ -267,7 +268,7 @@ async def _call_hook(hook: Callable[..., Any], team: RunningTeam, *arguments: An
 
 def _restored(pattern: Orchestration[Any], frame: Frame) -> Any:
     try:
-        return pattern._state_type.model_validate(frame.state)
+        return remember_unknown(pattern._state_type.model_validate(frame.state), frame.state)
     except ValidationError as error:
         raise CodeMissing(
             f"This version of the team {frame.team!r} cannot read the run's state ({problems(error)}): "

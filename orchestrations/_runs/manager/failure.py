@@ -48,7 +48,7 @@ def _keep_for_retry(decision: Decision, trigger: Trigger) -> None:
 def give_up_retry_if_unstorable(state: RunState, allowed: int) -> None:
     """Drop what a failed run keeps for its retry, if the state cannot be stored in `allowed` bytes."""
     try:
-        fits = len(pack(state.model_dump(exclude_defaults=True), "the run's state")) <= allowed
+        fits = len(pack(state.dump(), "the run's state")) <= allowed
     except SerializationError:
         fits = False
     if not fits:

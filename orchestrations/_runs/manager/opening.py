@@ -18,16 +18,14 @@ def position(saved: Mapping[str, Any]) -> dict[str, Any]:
 
 def opening_state(start: Start, saved: Mapping[str, Any]) -> RunState:
     if start.info.retry_of:
-        state = RunState.model_validate(saved)
+        state = RunState.load(saved)
         state.info, state.ending, state.budget = start.info, None, start.budget or state.budget
         return state
     if start.checkpoint is None:
         return RunState(info=start.info, budget=start.budget, metadata=start.metadata, **position(saved))
     kept = start.checkpoint if start.checkpoint.get("frames") else position(start.checkpoint)
     budget = start.budget or start.checkpoint.get("budget")
-    state = RunState.model_validate(
-        {**kept, "info": start.info, "metadata": start.metadata, "budget": budget, "ending": None}
-    )
+    state = RunState.load({**kept, "info": start.info, "metadata": start.metadata, "budget": budget, "ending": None})
     state.forked_at = state.turns
     _restart_turns(state)
     return state

@@ -35,7 +35,7 @@ def store(decision: Decision) -> dict[str, Any]:
             records.cancel(effects.later(scope, state.budget.time), state.info, "deadline")
         for event in changes.events:
             effects.append(scope, names.events(state.info.run_id), event)
-        saved = state.model_dump(exclude_defaults=True)
+        saved = state.dump()
         check_size(decision.turn.runtime, saved)
         if changes.checkpoint:
             checkpoint = {name: value for name, value in saved.items() if name not in _NOT_FOR_FORKS}

@@ -1,12 +1,14 @@
 """What a manager remembers between its turns. It is part of the storage format."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, JsonValue
+from pydantic import BaseModel, Field, JsonValue, ValidationError
 
 from ..._budget import Budget
 from ..._messages import ChatMessage, Usage
 from ..._requests import Answer, Question
+from ..._unknown_fields import remember_unknown, with_unknown
 from . import names
 from .transcript import Span, TranscriptEnd
 from .wire import Brief, MemberOutcome, RunInfo, Trigger
@@ -106,6 +108,17 @@ class RunState(BaseModel):
     steps: dict[str, bytes] = Field(default_factory=dict)
     """The finished steps of the decision that failed."""
     paid: list[str] = Field(default_factory=list)
+
+    @classmethod
+    def load(cls, saved: Mapping[str, Any]) -> Self:
+        """Fields that a later release added are kept, for `dump`."""
+        try:
+            return cls.model_validate(saved, extra="forbid")  # far quicker than looking for such fields
+        except ValidationError:
+            return remember_unknown(cls.model_validate(saved, extra="ignore"), saved)
+
+    def dump(self) -> dict[str, Any]:
+        return with_unknown(self, self.model_dump(exclude_defaults=True))
 
     @property
     def transcript_end(self) -> TranscriptEnd:

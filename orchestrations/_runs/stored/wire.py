@@ -16,8 +16,8 @@ from . import names
 from .transcript import Span
 
 
-class RunInfo(BaseModel, frozen=True):
-    """What is settled when a run is submitted."""
+class RunInfo(BaseModel, frozen=True, extra="allow"):
+    """What is settled when a run is submitted. Fields that a later release adds reach the run's state and document."""
 
     run_id: str
     conversation_id: str
