@@ -139,7 +139,7 @@ class Batches:
         if isinstance(error, ResponseError):
             return ConfigurationError(
                 f"The namespace {self._endpoint.keys.namespace!r} is stored as {str(error).partition(' ')[2]}, and "
-                f"this release reads format {FORMAT} in {SHARDS}: upgrade Retinue, or use another namespace."
+                f"this release reads up to format {FORMAT} in {SHARDS}: upgrade Retinue, or use another namespace."
             )
         logger.error("A batch for Redis failed", exc_info=error)
         self.reconnect()

@@ -54,6 +54,9 @@ class RedisBroker:
     async def close(self) -> None:
         await self._session.close()
 
+    async def take_over(self) -> None:
+        await self._session.take_over()
+
     async def host(self, types: Sequence[str]) -> None:
         await self._session.host(types)
         if not self._examined:
@@ -132,7 +135,7 @@ class RedisBroker:
             ProcessInfo(
                 id.decode(), name.decode(), tuple(sorted(t.decode() for t in types)), slots, busy, silent / 1000
             )
-            for id, silent, (name, types, lease, slots, busy) in await self._session.request("processes")
+            for id, silent, (name, types, lease, slots, busy, *_) in await self._session.request("processes")
             if silent <= lease
         ]
 

@@ -3,12 +3,16 @@
 import asyncio
 from typing import Any
 
-from runtime_core import BrokerUnavailable, RetinueError
+from runtime_core import BrokerUnavailable, ConfigurationError, RetinueError
 from runtime_core._errors import LeaseLost, WorkCancelled
 from runtime_core._refusals import backlog_full, scope_deleted
 
 from ._batches import Batches, Operation
 from ._endpoint import Endpoint
+
+
+class OlderHostsAlive(ConfigurationError):
+    """A process that hosts nothing has met a namespace that an older release still runs."""
 
 
 class Requests:
@@ -47,6 +51,11 @@ class Requests:
                 return WorkCancelled()
             case b"backlog":
                 return backlog_full(detail, self._backlog)
+            case b"outdated":
+                return OlderHostsAlive(
+                    f"An older Retinue still runs the namespace {self._endpoint.keys.namespace!r} ({detail}): "
+                    "upgrade its workers and coordinators first, then clients, commands and gateways."
+                )
             case b"deleted":
                 return scope_deleted(detail)
         return BrokerUnavailable(f"Redis at {self._endpoint} refused an operation: {detail}.")

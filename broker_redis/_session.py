@@ -17,7 +17,7 @@ from ._endpoint import Endpoint
 from ._heartbeat import Heartbeat
 from ._permissions import needed_commands
 from ._replies import Replies
-from ._requests import Requests
+from ._requests import OlderHostsAlive, Requests
 from ._signals import Signals
 from ._trouble import OUTAGES, Unusable, explain
 from ._watchers import Watchers
@@ -128,6 +128,11 @@ class Session:
         await self._batches.close()
         self.watchers.wake()
 
+    async def take_over(self) -> None:
+        if not self._epoch:  # a heartbeat that was answered shows that the namespace has this release's format
+            await self.request("take_over")
+            await self._beat()
+
     async def host(self, types: Sequence[str]) -> None:
         self.claims.types = list(types)
         await self._beat()
@@ -157,9 +162,11 @@ class Session:
     async def _beat(self) -> None:
         listener, types = self._listener, self.claims.types
         host = types and (listener.name, types, milliseconds(self._lease), listener.slots, listener.busy())
-        epoch, joined = await self.request(
-            "beat", host or False, self._replies.take_last_seen(), new_id(), patient=True
-        )
+        seen = self._replies.take_last_seen()
+        try:
+            epoch, joined = await self.request("beat", host or False, seen, new_id(), patient=True)
+        except OlderHostsAlive:  # this process may yet become a host; if not, each of its requests gets the error
+            return await self._signals.check()
         emptied = self._epoch and epoch != self._epoch
         if emptied or self._batches.rolled_back:
             self._batches.rolled_back = False

@@ -106,6 +106,9 @@ class Broker(Protocol):
     async def close(self) -> None:
         """Leave. Leases still held go back to their queues."""
 
+    async def take_over(self) -> None:
+        """This process is going to host actors. If an older release runs the namespace, its processes are shut out."""
+
     async def host(self, types: Sequence[str]) -> None:
         """Claim actors of exactly these types from now on."""
 

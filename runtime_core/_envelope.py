@@ -9,7 +9,8 @@ from ._addresses import AgentId
 from ._codec import pack, unpack
 from ._errors import CodeMissing, SerializationError
 
-FORMAT = 1
+FORMAT = 2
+"""Of envelopes and of namespaces. A release reads its own format and all earlier ones."""
 
 Kind = Literal["send", "publish", "response"]
 Status = Literal["done", "failed", "cancelled"]

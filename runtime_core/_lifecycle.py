@@ -155,8 +155,10 @@ class Lifecycle:
 
     async def _host(self) -> None:
         broker = await self._connect()
-        if self._engine.claiming and self._instances.factories:
-            await broker.host(list(self._instances.factories))
+        if self._instances.factories:
+            await broker.take_over()
+            if self._engine.claiming:
+                await broker.host(list(self._instances.factories))
 
     async def _declare(self, key: object, writes: Sequence[Write]) -> None:
         self._declared[key] = writes

@@ -6,12 +6,17 @@ from ._errors import TurnInterrupted
 from ._observer import ObservedTurn, Observer, Observers
 from ._runtime import Runtime
 
-__all__ = ["ObservedTurn", "Observer", "observers", "pack", "this_process", "was_interrupted"]
+__all__ = ["ObservedTurn", "Observer", "observers", "pack", "take_over", "this_process", "was_interrupted"]
 
 
 def observers(runtime: Runtime) -> Observers:
     """Those who watch the runtime's turns. `add` attaches another."""
     return runtime._observers
+
+
+async def take_over(runtime: Runtime) -> None:
+    """Raise the namespace's format now, as registering an actor type would, for a host that must write first."""
+    await (await runtime._connect()).take_over()
 
 
 def was_interrupted(error: BaseException) -> bool:

@@ -6,13 +6,15 @@
 -- uses logs: tell_watchers
 -- uses claim: claim_again, leases_of, wake
 -- uses fleet: keep_pulse
+-- uses upgrade: asks_to_host, older_hosts, raise_format
 
 local KEEP_BATCH_MS = 7 * 24 * 3600 * 1000
 local KEEP_REPLIES_MS = 3600 * 1000
 local LARGEST_SIGNAL = 256 * 1024 -- Redis closes a subscriber that has a few MiB waiting for it
 
 local meta = call('HMGET', META, 'format', 'shards', 'pulse')
-if meta[1] and (meta[1] ~= FORMAT or meta[2] ~= SHARDS) then
+local format = meta[1] and (tonumber(meta[1]) or math.huge)
+if format and (format > FORMAT or meta[2] ~= SHARDS) then
   return redis.error_reply('FORMAT format ' .. meta[1] .. ' in ' .. tostring(meta[2]) .. ' shard(s)')
 end
 
@@ -29,9 +31,27 @@ if repeated then -- it holds up the process's heartbeats, so it counts as one
   call('ZADD', BEATS, 'XX', int(now), process)
 end
 
+-- A host raises an older format at once. Any other process does so only when no older host is alive.
+local in_the_way, unsure
+if format and format < FORMAT then
+  in_the_way, unsure = older_hosts(tonumber(meta[3]) or 0)
+  if unsure then
+    return redis.error_reply('TRYAGAIN hosts of an older release may be about to come back')
+  elseif not in_the_way then
+    raise_format()
+  end
+end
+
 for i, operation in ipairs(cmsgpack.unpack(ARGV[3])) do
   local name = operation[1]
-  if repeated and operations[name] then
+  if in_the_way and asks_to_host(operation) then
+    in_the_way = nil
+    raise_format()
+  end
+  if in_the_way and name ~= 'denied' then
+    results[i] = refusal('outdated', in_the_way)
+    to_store[i] = results[i]
+  elseif repeated and operations[name] then
     results[i], to_store[i] = repeated[i], repeated[i]
     if name == 'claim' and not repeated[i].refused then
       results[i] = claim_again(repeated[i])

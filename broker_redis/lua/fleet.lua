@@ -1,12 +1,13 @@
 -- Heartbeats: they renew all of a process's leases, reclaim those of others, and fire timers.
--- A host is { name, types, lease in ms, slots, busy slots }.
+-- A host is { name, types, lease in ms, slots, busy slots, format }.
 --
--- uses prelude: GROUP, call, cancelled, int, now, operations, process, queries
+-- uses prelude: GROUP, call, cancelled, int, next_timer, now, operations, process, queries
 -- uses leases: delete_retired, hand_back, owned
 -- uses timers: fire_timers
--- offers: keep_pulse
+-- offers: is_connected, is_outdated, keep_pulse
 
 local GAP_MS = 500 -- two heartbeats with no batch from anyone: Redis may have been away
+local RECLAIMS_PER_BEAT = 500 -- so that a large fleet's leases do not all move in one script
 local SILENT_MS = 1000 -- with its channel closed too, a process is dead
 local LONGEST_REPRIEVE_MS = 10000 -- after an outage, before a silent host can count as dead
 
@@ -36,8 +37,15 @@ local function keep_pulse(last)
   end
 end
 
-local function evict(id, types, crashed)
-  hand_back(id, types, crashed, {})
+local function is_outdated(host)
+  return (host[6] or 1) < FORMAT
+end
+
+local function is_connected(id)
+  return call('PUBSUB', 'SHARDNUMSUB', SIGNALS .. id)[2] > 0
+end
+
+local function forget(id, types)
   for _, type in ipairs(types) do
     redis.pcall('XGROUP', 'DELCONSUMER', READY .. type, GROUP, id) -- it holds nothing now
     call('ZREM', IDLE .. type, id)
@@ -47,17 +55,21 @@ local function evict(id, types, crashed)
   call('HDEL', GRACE, id)
 end
 
+-- Takes the leases of hosts that are dead, frozen, or shut out by a newer format. The last is no crash.
 local function reclaim()
-  local late = call('ZRANGEBYSCORE', BEATS, '-inf', int(now - GAP_MS), 'WITHSCORES')
+  local late, allowance = call('ZRANGEBYSCORE', BEATS, '-inf', int(now - GAP_MS), 'WITHSCORES'), RECLAIMS_PER_BEAT
   for i = 1, #late, 2 do
     local id, silent = late[i], now - late[i + 1]
     local host = cmsgpack.unpack(call('HGET', HOSTS, id))
     local lapsed = silent > host[3] and now >= (tonumber(call('HGET', GRACE, id)) or 0)
-    local dead = silent > SILENT_MS
-      and now >= (tonumber(call('HGET', META, 'calm')) or 0)
-      and call('PUBSUB', 'SHARDNUMSUB', SIGNALS .. id)[2] == 0
-    if lapsed or dead then
-      evict(id, host[2], true)
+    local dead = silent > SILENT_MS and now >= (tonumber(call('HGET', META, 'calm')) or 0) and not is_connected(id)
+    if lapsed or dead or is_outdated(host) then
+      allowance = hand_back(id, host[2], not is_outdated(host), {}, allowance)
+      if allowance == 0 then
+        next_timer.delay = 0 -- this process comes back at once for the rest
+        return
+      end
+      forget(id, host[2])
     end
   end
 end
@@ -75,11 +87,14 @@ function queries.beat(host, seen_reply, new_epoch)
   end
   local joined = false
   if host then
+    host[6] = FORMAT
     call('HSET', HOSTS, process, cmsgpack.pack(host))
     joined = call('ZADD', BEATS, int(now), process) == 1
-    reclaim()
   end
   fire_timers()
+  if host then
+    reclaim()
+  end
   call('ZREMRANGEBYSCORE', DELETED, '-inf', int(now))
   return { epoch, joined }
 end
@@ -97,12 +112,13 @@ function operations.reconcile(types, leases)
       missed[#missed + 1] = { 'cancel', mark }
     end
   end
-  hand_back(process, types, false, kept)
+  hand_back(process, types, false, kept, math.huge)
   return missed
 end
 
 function queries.leave(types)
-  evict(process, types, false)
+  hand_back(process, types, false, {}, math.huge)
+  forget(process, types)
   call('DEL', REPLIES .. process)
   call('PEXPIRE', BATCH .. process, 60000) -- still refuses a stray copy of an earlier batch
   return true

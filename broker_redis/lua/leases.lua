@@ -59,15 +59,17 @@ local function revoke(actor, token)
   return holder
 end
 
--- Hands back every lease of a process, except those whose tokens are in `kept`.
-local function hand_back(holder, types, crashed, kept)
+-- Hands back a process's leases, except those whose tokens are in `kept`. It looks at no more than `allowance`
+-- of them, and returns what is left of that.
+local function hand_back(holder, types, crashed, kept, allowance)
   for _, type in ipairs(types) do
     local from = '-'
-    while true do
-      local pending = redis.pcall('XPENDING', READY .. type, GROUP, from, '+', 500, holder)
+    while allowance > 0 do
+      local pending = redis.pcall('XPENDING', READY .. type, GROUP, from, '+', math.min(500, allowance), holder)
       if pending.err or #pending == 0 then
         break
       end
+      allowance = allowance - #pending
       for _, item in ipairs(pending) do
         local entry = call('XRANGE', READY .. type, item[1], item[1])[1]
         local actor = entry and entry[2][2] or '/'
@@ -77,7 +79,7 @@ local function hand_back(holder, types, crashed, kept)
         if token_holder ~= holder or token_entry ~= item[1] then
           retire(type, item[1])
         elseif not kept[token] then
-          retire(type, item[1])
+          revoke(actor, token)
           count_tries(key, actor, false, crashed)
           requeue(actor)
         end
@@ -85,4 +87,5 @@ local function hand_back(holder, types, crashed, kept)
       end
     end
   end
+  return allowance
 end

@@ -7,6 +7,8 @@
 -- uses writes: apply, invalid
 -- offers: fire_timers
 
+local TRY_AGAIN_MS = 60000 -- for a timer that cannot be applied whole
+
 local function fire(timer)
   local kind, name = string.sub(timer, 1, 1), string.sub(timer, 2)
   if kind == 'w' then
@@ -15,11 +17,13 @@ local function fire(timer)
     end
   elseif kind == 's' then
     sweep(name)
+  elseif kind ~= 'l' then -- of a later release
+    set_timer(timer, TRY_AGAIN_MS)
   else
     local key, field = SCOPE .. string.sub(name, 17), OWNS_TIMER .. string.sub(name, 1, 16)
     local guard, list = unpack(cmsgpack.unpack(call('HGET', key, field)))
     if invalid(list) then
-      return set_timer(timer, 60000)
+      return set_timer(timer, TRY_AGAIN_MS)
     end
     call('HDEL', key, field)
     if holds(guard) then

@@ -18,12 +18,14 @@ local function is_unreachable(actor)
   return is_wrong(MAILBOX .. actor, 'stream') or is_wrong(READY .. type, 'stream') or is_wrong(SCOPE .. scope, 'hash')
 end
 
--- Scripts do not roll back, so a key that something else has taken must be found first.
+-- Scripts do not roll back, so a key that something else has taken, or a write of a later release, must be found first.
 local function invalid(list)
   for i = 1, #list do
     local write, key = list[i], false
     local kind = write[#write]
-    if kind == 'mail' then
+    if not writes[kind] then
+      return refusal('error', 'this release does not know the write ' .. tostring(kind))
+    elseif kind == 'mail' then
       key = is_unreachable(write[1])
     elseif kind == 'append' then
       key = is_wrong(LOG .. write[1] .. '/' .. write[2], 'stream') or is_wrong(SCOPE .. write[1], 'hash')

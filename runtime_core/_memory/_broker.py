@@ -36,6 +36,9 @@ class MemoryBroker:
         self.namespace.processes.pop(self.process_id, None)
         self.namespace.evict(self, crashed=False)
 
+    async def take_over(self) -> None:
+        """No other release can have used this memory."""
+
     async def host(self, types: Sequence[str]) -> None:
         self.types = set(types)
         self.poll()

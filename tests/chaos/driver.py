@@ -6,10 +6,10 @@ import json
 import random
 import time
 from collections import Counter
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 from broker_redis import LocalRedis, RedisRuntime
-from orchestrations import Client
+from orchestrations import Client, RequestClosed
 from runtime_core import AgentId, RetinueError
 from tests.support.fleet import Fleet
 from tests.support.proxy import Proxy
@@ -39,16 +39,17 @@ class Load:
         try:
             async with asyncio.timeout(self.patience):
                 await self.runtime.tell(Count(number), AgentId("tally", str(number % 10)))
-                self.runs[id] = pattern, await self._follow(await self.client.submit(pattern, f"Do {id}.", run_id=id))
+                self.runs[id] = pattern, await self.follow(await self.client.submit(pattern, f"Do {id}.", run_id=id))
         except (RetinueError, TimeoutError) as error:
             self.problems.append(f"{id}: {error!r}")
 
-    async def _follow(self, run):
+    async def follow(self, run):
         seen = Counter()
         async for event in run.events():
             seen[event.type] += event.type in ("run_started", "message", "request", "answer", "run_ended")
             if event.request:
-                await run.answer(event.request.id, approve=True)
+                with suppress(RequestClosed):  # the count of answers still shows one that is missing
+                    await run.answer(event.request.id, approve=True)
         result, status = await run.get(), await run.status()
         said = [
             [m.role, m.name, m.content, [(c.name, c.arguments) for c in m.tool_calls]] for m in await run.transcript()

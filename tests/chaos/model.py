@@ -78,6 +78,9 @@ class Model:
     async def __aexit__(self, *exception):
         await self._runner.cleanup()
 
+    async def pause(self, body):
+        await asyncio.sleep(0.03)
+
     async def _complete(self, request):
         try:
             body = await request.json()
@@ -91,5 +94,5 @@ class Model:
         self.calls.append(call)
         for trap in list(self.traps):
             trap(int(request.headers["Authorization"].rpartition("-")[2]), body, call)
-        await asyncio.sleep(0.03)
+        await self.pause(body)
         return web.Response(text=stream(answer(agent, messages, text, stamp)), content_type="text/event-stream")

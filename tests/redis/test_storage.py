@@ -9,6 +9,8 @@ from broker_redis._permissions import needed_commands
 from broker_redis._script import _body
 from orchestrations import App, Client, FunctionAgent, SequentialOrchestration
 from runtime_core import AgentId, BrokerUnavailable, ConfigurationError, LimitExceeded
+from runtime_core._envelope import FORMAT
+from runtime_core._writes import Append, Guard, Later
 from tests.redis.actors import COUNTER, Add, Hold, add, echo_app, host_counters
 from tests.redis.servers import ask, pending
 from tests.support.waiting import eventually
@@ -73,10 +75,10 @@ async def test_actor_with_a_spoilt_mailbox_waits_visibly_until_it_is_put_right(r
     assert await runtime.store.blocked(COUNTER) is None
 
 
-@pytest.mark.parametrize("field", ["format", "shards"])
-async def test_newer_format_is_refused_also_by_a_running_process(redis_url, connect, keys, field, caplog):
+@pytest.mark.parametrize(("field", "value"), [("format", FORMAT + 1), ("shards", 2)])
+async def test_newer_format_is_refused_also_by_a_running_process(redis_url, connect, keys, field, value, caplog):
     running = await connect(redis_url)
-    await ask(redis_url, "HSET", keys["META"], field, 2)
+    await ask(redis_url, "HSET", keys["META"], field, value)
 
     with pytest.raises(ConfigurationError, match="upgrade Retinue"):
         await running.tell(Add(), COUNTER)
@@ -84,6 +86,17 @@ async def test_newer_format_is_refused_also_by_a_running_process(redis_url, conn
     await eventually(lambda: "upgrade Retinue" in caplog.text)
     with pytest.raises(ConfigurationError, match="upgrade Retinue"):
         await connect(redis_url)
+
+
+async def test_timer_with_a_write_of_a_later_release_is_kept_whole(redis_url, connect, keys):
+    runtime = await connect(redis_url)
+    writes = [Append("a", "log", b"\xc0"), ("a", "write_of_a_later_release")]
+    await runtime._write(Later("a", 0, Guard(), writes), Later("a", 1, Guard(), [Append("a", "next", b"\xc0")]))
+
+    await eventually(lambda: runtime.store.read_log("a", "next"))
+    assert await runtime.store.read_log("a", "log") == []
+    [timer] = await ask(redis_url, "ZRANGE", keys["TIMERS"], 0, -1)
+    assert b"write_of_a_later_release" in await ask(redis_url, "HGET", keys["SCOPE"] + "a", b"t" + timer[1:17])
 
 
 @pytest.mark.parametrize("neighbour", [("", "shop.0"), ("", "sho"), ("?db=1", "shop")])

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from anyio.from_thread import start_blocking_portal
 
 from orchestrations import Client
 from runtime_core import AgentId
@@ -11,11 +12,22 @@ from tests.support.waiting import eventually
 
 from . import snapshot
 from .format_app import PATTERNS, Deposit, World, make_app
+from .write_format import write
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
-async def stored(request, redis_url, namespace, redis_runtime):
-    snapshot.load(redis_url, namespace, Path(__file__).with_name(f"format-{request.param}.json"))
+@pytest.fixture(scope="module", params=range(1, FORMAT + 1))
+def fixture(request, tmp_path_factory):
+    """The current format has no file until it is released, so it is written afresh."""
+    path = Path(__file__).with_name(f"format-{request.param}.json")
+    if request.param == FORMAT and not path.exists():
+        with start_blocking_portal() as portal:
+            portal.call(write, path := tmp_path_factory.mktemp("format") / path.name)
+    return path
+
+
+@pytest.fixture
+async def stored(fixture, redis_url, namespace, redis_runtime):
+    snapshot.load(redis_url, namespace, fixture)
     world, runtime = World(broken=False), await redis_runtime()
     await make_app(world).host(runtime)
     return world, runtime, Client(runtime, "office")

@@ -1,4 +1,4 @@
-"""Writes the fixture of the current format, once: `python -m tests.release.write_format`."""
+"""Writes the fixture of the current format, once, when it is released: `python -m tests.release.write_format`."""
 
 import asyncio
 from pathlib import Path
@@ -13,7 +13,7 @@ from . import snapshot
 from .format_app import PATTERNS, Deposit, World, make_app
 
 
-async def main():
+async def write(path):
     world = World(broken=True)
     async with LocalRedis() as redis:
         async with RedisRuntime(redis.url, limits=Limits(tries=1), name="host") as runtime:
@@ -35,8 +35,8 @@ async def main():
             await runtime.stop(timeout=0)
             await client.submit("chat", "Please look.", run_id="queued")
             await runtime.tell(Deposit(1), AgentId("account", "a"), delay=5)
-        snapshot.save(redis.url, "retinue", Path(__file__).with_name(f"format-{FORMAT}.json"))
+        snapshot.save(redis.url, "retinue", path)
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(write(Path(__file__).with_name(f"format-{FORMAT}.json")))

@@ -39,6 +39,7 @@ def serve(
         token = settings.api_token.get_secret_value() if settings.api_token else None
         with listen(host, port, token) as listener:
             async with settings.runtime(outage_timeout=_OUTAGE_TIMEOUT) as runtime:
+                await runtime.store.processes()  # refused while an older release runs the namespace
                 with tracing("gateway", runtime) as span:
                     await Server(create_app(runtime, token=token, span=span), listener).until_signal()
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, cast
 
 from runtime_core import BaseAgent, ConfigurationError, Runtime, Subscription, TypeSubscription
+from runtime_core.internal import take_over
 
 from ..._agents.member import Agent
 from ..._patterns.base import Orchestration
@@ -72,6 +73,7 @@ class App:
                 raise ConfigurationError(f"The app {self.name!r} has no agent {name!r}: it has {', '.join(known)}.")
             if name in self._agents:
                 self._agents[name]._prepare()
+        await take_over(runtime)
         runtime.add_message_types(Prompt, Report)
         transcripts = Transcripts(runtime)
         for name in chosen:
@@ -88,13 +90,15 @@ class App:
 
     async def host_managers(self, runtime: Runtime) -> None:
         """Be a coordinator."""
-        for team in self._members.values():
-            if isinstance(team, Orchestration):
-                team._prepare()
-                agents = [member.name for member in team.members if isinstance(member, Agent)]
-                topic = names.team_topic(self.name, agents)
-                for agent in agents:
-                    await runtime.add_subscription(TypeSubscription(topic, names.member_type(self.name, agent)))
+        teams = [member for member in self._members.values() if isinstance(member, Orchestration)]
+        for team in teams:
+            team._prepare()
+        await take_over(runtime)
+        for team in teams:  # before any manager can publish a prompt
+            agents = [member.name for member in team.members if isinstance(member, Agent)]
+            topic = names.team_topic(self.name, agents)
+            for agent in agents:
+                await runtime.add_subscription(TypeSubscription(topic, names.member_type(self.name, agent)))
         runtime.add_message_types(Report)
         factory = partial(ManagerActor, AppCode(self.name, self._members, self.retention), Transcripts(runtime))
         await runtime.register_factory(self.name, factory, expected_class=ManagerActor)
