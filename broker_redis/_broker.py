@@ -37,6 +37,7 @@ class RedisBroker:
 
     def __init__(self, endpoint: Endpoint, *, lease: float, patience: float, backlog: int) -> None:
         self.process_id = ""
+        self.connections = 0
         self.endpoint = endpoint
         self.keys = endpoint.keys
         self._examined = False
@@ -46,10 +47,19 @@ class RedisBroker:
 
     async def open(self, listener: Listener) -> None:
         self._session = Session(
-            self.endpoint, listener, lease=self._lease, patience=self._patience, backlog=self._backlog
+            self.endpoint,
+            listener,
+            lease=self._lease,
+            patience=self._patience,
+            backlog=self._backlog,
+            on_connect=self._count_connection,
         )
         self.process_id = self._session.process
+        self._count_connection()
         await self._session.open()
+
+    def _count_connection(self) -> None:
+        self.connections += 1
 
     async def close(self) -> None:
         await self._session.close()
@@ -111,6 +121,10 @@ class RedisBroker:
                     return entries
                 await _change(changed)
         return list(await session.request("read_log", name, after, limit, False, patient=wait))
+
+    async def counters(self, scope: str, name: str) -> dict[str, dict[str, float]]:
+        stored = fields(await self._session.request("counters", f"{scope}/{name}"))
+        return {key: msgpack.unpackb(totals) for key, totals in stored.items()}
 
     async def document(self, kind: str, id: str, until: Mapping[str, str]) -> StoredDocument | None:
         session, name = self._session, f"{kind}/{id}"

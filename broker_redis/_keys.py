@@ -24,6 +24,7 @@ KEYS = {
     "PREFIXES": "prefixes",  # set of `prefix/type`
     "SUBSCRIPTIONS": "subscriptions",  # set of subscription ids
     "LOG": "l:",  # scope/log; stream with the ids 0-1, 0-2, ...
+    "COUNTERS": "c:",  # scope/name; hash of totals by key
     "DOCUMENT": "d:",  # kind/id; hash
     "INDEX": "i:",  # kind/ or kind/tag; sorted set of `time id`
     "WATCH": "w:",  # a log or document; the processes to tell of its next change; expires

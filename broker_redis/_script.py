@@ -19,7 +19,7 @@ from runtime_core._writes import DEDUPLICATION_MS, TOMBSTONE_MS
 from ._keys import KEYS, SHARDS, Keys
 
 MODULES = (
-    *("prelude", "mail", "leases", "logs", "documents", "scopes", "writes"),
+    *("prelude", "mail", "leases", "logs", "counters", "documents", "scopes", "writes"),
     *("turns", "claim", "timers", "fleet", "upgrade", "batch"),
 )
 """Each may use those before it."""

@@ -36,12 +36,22 @@ class Session:
     and tells them all when a connection comes back.
     """
 
-    def __init__(self, endpoint: Endpoint, listener: Listener, *, lease: float, patience: float, backlog: int) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        listener: Listener,
+        *,
+        lease: float,
+        patience: float,
+        backlog: int,
+        on_connect: Callable[[], None],
+    ) -> None:
         self.process = new_id()
         self.watchers = Watchers()
         self._endpoint = endpoint
         self._listener = listener
         self._lease = lease
+        self._on_connect = on_connect
         self._heartbeat = Heartbeat(self._beat)
         self._batches: Batches = Batches(
             endpoint,
@@ -149,6 +159,7 @@ class Session:
             self.claims.on_interruption(signal)
 
     def _on_reconnect(self) -> None:
+        self._on_connect()
         self._signals.restart()  # it may still be connected to a server that is no longer the primary
         self.claims.reconcile()
         self._heartbeat.beat_within(0)

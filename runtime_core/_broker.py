@@ -100,6 +100,8 @@ class Broker(Protocol):
     """
 
     process_id: str
+    connections: int
+    """How often it has connected. Between two connections, the store may have lost its last writes."""
 
     async def open(self, listener: Listener) -> None: ...
 
@@ -146,6 +148,8 @@ class Broker(Protocol):
 
     async def read_log(self, scope: str, log: str, after: int, limit: int, wait: bool) -> list[tuple[int, bytes]]:
         """With `wait`, hold an empty answer back until the log may have changed."""
+
+    async def counters(self, scope: str, name: str) -> dict[str, dict[str, float]]: ...
 
     async def document(self, kind: str, id: str, until: Mapping[str, str]) -> StoredDocument | None:
         """Wait until the document has the tags `until`, or does not exist."""

@@ -169,7 +169,7 @@ class Calls:
                 if self._waiting.get(call_id) is waiter:  # else the turn's successor here waits for it
                     del self._waiting[call_id]
             if isinstance(reply, CallTimeout):
-                await journal.record({OVERDUE + call_id: b"1"}, with_messages=False)
+                await journal.record({OVERDUE + call_id: b"1"})
         try:
             return self._result(reply, recipient)
         except RetinueError:

@@ -1,6 +1,5 @@
 """Writes that land together or not at all."""
 
-import math
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -10,15 +9,33 @@ from ._codec import pack
 from ._encoder import Encoder, OutgoingMessage
 from ._envelope import FORMAT, Envelope, new_id
 from ._errors import ConfigurationError
-from ._writes import Append, Cancel, DeleteScope, Guard, Later, OpenScope, Put, Remove, Require, Write, milliseconds
+from ._writes import (
+    Add,
+    Append,
+    Cancel,
+    DeleteScope,
+    Guard,
+    Later,
+    OpenScope,
+    Put,
+    Remove,
+    Require,
+    Write,
+    milliseconds,
+)
+
+LONGEST_DELAY = 1e15
+"""In seconds. As milliseconds, it still fits in 64 bits."""
 
 ToWrites: TypeAlias = Callable[[Sequence[OutgoingMessage]], Awaitable[list[Write]]]
 """Passes messages through the runtime's intervention handlers, and gives the writes that deliver them."""
 
 
 def _check_delay(delay: float) -> float:
-    if not 0 <= delay < math.inf:
-        raise ConfigurationError(f"A delay must be a finite number of seconds, 0 or more, not {delay}.")
+    if not 0 <= delay <= LONGEST_DELAY:
+        raise ConfigurationError(
+            f"A delay must be a finite number of seconds, from 0 to {LONGEST_DELAY:g}, not {delay}."
+        )
     return delay
 
 
@@ -94,6 +111,16 @@ class Effects:
         """Add plain data to a log. Its entries are numbered from 1."""
         self._write(self._entry(scope, log, entry))
 
+    def add(self, scope: str, counters: str, key: str, amounts: Mapping[str, float]) -> None:
+        """Add each amount to its total under `key`, in the scope's set of counters with this name."""
+        check_type(scope, "A scope")
+        for name in (counters, key, *amounts):
+            check_text(name, "A counter's name")
+        if not all(type(amount) in (int, float) and abs(amount) <= 2**53 for amount in amounts.values()):
+            raise ConfigurationError(f"Counters take numbers up to 2**53, not {amounts!r}.")
+        if amounts:
+            self._write(Add(scope, counters, key, dict(amounts)))
+
     def put_document(
         self, kind: str, id: str, body: Any, *, scope: str = "", tags: Mapping[str, str] | None = None
     ) -> None:
@@ -117,7 +144,7 @@ class Effects:
         self._write(Cancel(mark))
 
     def delete_scope(self, scope: str) -> None:
-        """Delete its actors, mail, logs, documents and timers. For 24 hours, mail for it is refused."""
+        """Delete its actors, mail, logs, counters, documents and timers. For 24 hours, mail for it is refused."""
         check_type(scope, "A scope")
         self._write(DeleteScope(scope))
 

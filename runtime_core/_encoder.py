@@ -9,6 +9,9 @@ from ._envelope import FORMAT, Envelope, Status, new_id
 from ._limits import Limits
 from ._writes import Broadcast, CallReply, Guard, Later, Mail, Write, milliseconds
 
+RAISED_BY = "raised by the intervention handler "
+"""Starts the note on an exception that is no fault of the actor whose turn it ends."""
+
 
 class OutgoingMessage(NamedTuple):
     """A message that has been encoded and has not left yet."""
@@ -88,4 +91,5 @@ def describe(error: BaseException) -> str:
         text = str(error)
     except Exception:
         text = "its __str__ raised"
-    return f"{type(error).__name__}: {text}"[:2000].encode(errors="replace").decode()
+    origin = "".join(f" ({note})" for note in getattr(error, "__notes__", ()) if str(note).startswith(RAISED_BY))
+    return (f"{type(error).__name__}: {text}"[:2000] + origin).encode(errors="replace").decode()

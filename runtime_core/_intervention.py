@@ -1,14 +1,17 @@
 """Hooks that see, change or drop messages in the process that sends them."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, final
 
 from ._addresses import AgentId
 from ._context import MessageContext
-from ._encoder import Encoder, OutgoingMessage
+from ._encoder import RAISED_BY, Encoder, OutgoingMessage, describe
 from ._envelope import Envelope
 from ._errors import MessageDroppedException
 from ._writes import Write
+
+logger = logging.getLogger("retinue.runtime")
 
 
 @final
@@ -44,10 +47,15 @@ class Interventions:
         message = self._encoder.types.decode(envelope.type_name, envelope.payload)
         context = MessageContext(envelope)
         for handler in self._handlers:
-            if isinstance(target, AgentId):
-                message = await handler.on_send(message, message_context=context, recipient=target)
-            else:
-                message = await handler.on_publish(message, message_context=context)
+            try:
+                if isinstance(target, AgentId):
+                    message = await handler.on_send(message, message_context=context, recipient=target)
+                else:
+                    message = await handler.on_publish(message, message_context=context)
+            except Exception as error:  # it goes to the sender as it is, and may end that actor's turn
+                hook = "on_send" if isinstance(target, AgentId) else "on_publish"
+                error.add_note(f"{RAISED_BY}{type(handler).__name__}.{hook}")
+                raise
             _refuse_dropped(message, handler)
         name, payload = self._encoder.types.encode(message)
         envelope = envelope._replace(type_name=name, payload=payload)
@@ -70,7 +78,14 @@ class Interventions:
         try:
             for handler in self._handlers if request.call_id or request.reply_to else ():
                 recipient = AgentId.from_str(address) if address else None
-                value = await handler.on_response(value, sender=actor, recipient=recipient)
+                try:
+                    value = await handler.on_response(value, sender=actor, recipient=recipient)
+                except Exception as error:  # the actor has done its work, which must not be undone or done again
+                    name = f"{type(handler).__name__}.on_response"
+                    logger.exception("%s raised on the reply of %s", name, actor)
+                    raise MessageDroppedException(
+                        f"{name} raised {describe(error)}, so the reply was dropped."
+                    ) from None
                 _refuse_dropped(value, handler)
         except MessageDroppedException as error:
             return self._encoder.answer(request, str(actor), "failed", error=error)

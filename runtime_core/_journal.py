@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from hashlib import blake2b
 from typing import Any, TypeVar
 
-from ._addresses import check_text
+from ._addresses import AgentId, TopicId, check_text
 from ._broker import PENDING, Broker, Claim
 from ._codec import adapter, dump, load, pack, unpack
 from ._effects import Effects, ToWrites
@@ -82,10 +82,27 @@ class _TurnEffects(Effects):
 
         return restore
 
-    async def _send_early(self, to_writes: ToWrites) -> tuple[dict[str, bytes], list[Write]]:
-        names, messages, self._names, self._messages = self._names, self._messages, [], []
-        sent = {name: outgoing.envelope.id.encode() for (_, name), outgoing in zip(names, messages, strict=True)}
-        return sent, await to_writes(messages)
+    def _take_messages(self, step: str | None) -> list[tuple[str, OutgoingMessage]]:
+        """Remove and return, with their names, all messages or those that must leave with a step's record.
+
+        Those are the step's own, and earlier ones that may have the same recipient, which must not be overtaken.
+        """
+        targets: set[AgentId | TopicId] = set()
+        taken: list[tuple[str, OutgoingMessage]] = []
+        for index in reversed(range(len(self._messages))):
+            (by, name), outgoing = self._names[index], self._messages[index]
+            if step in (None, by) or any(_may_share_recipient(outgoing.target, each) for each in targets):
+                targets.add(outgoing.target)
+                taken.append((name, outgoing))
+                del self._names[index], self._messages[index]
+        return taken[::-1]
+
+
+def _may_share_recipient(one: AgentId | TopicId, other: AgentId | TopicId) -> bool:
+    if isinstance(one, AgentId) and isinstance(other, AgentId):
+        return one == other
+    first, second = (each.key if isinstance(each, AgentId) else each.source for each in (one, other))
+    return first == second
 
 
 class Journal:
@@ -155,7 +172,7 @@ class Journal:
             self._encoder.limits._fit(data, f"The result of the step {name!r}")
             effects = self.effects._of_steps.pop(name, None)
             writes = await effects._seal(self._to_writes) if effects else ()
-            await self.record({STEP + name: data}, writes, with_messages=bool(effects))
+            await self.record({STEP + name: data}, writes, self.effects._take_messages(name) if effects else ())
         finally:
             self.effects._withdraw(name)
             self.running_steps.discard(name)
@@ -169,16 +186,23 @@ class Journal:
         return CALL + blake2b(place.encode(), digest_size=12).hexdigest()
 
     async def send_call(self, call_id: str, write: Write) -> None:
-        await self.record({call_id: PENDING}, [write], with_messages=True)
+        await self.record({call_id: PENDING}, [write], self.effects._take_messages(None))
 
-    async def record(self, entries: Mapping[str, bytes], writes: Sequence[Write] = (), *, with_messages: bool) -> None:
+    async def record(
+        self,
+        entries: Mapping[str, bytes],
+        writes: Sequence[Write] = (),
+        messages: Sequence[tuple[str, OutgoingMessage]] = (),
+    ) -> None:
+        """Store entries and writes now. `messages` leave ahead of the writes, and a later try skips them."""
         self._check_open()
-        sent, messages = await self.effects._send_early(self._to_writes) if with_messages else ({}, [])
+        sent = {name: outgoing.envelope.id.encode() for name, outgoing in messages}
+        mail = await self._to_writes([outgoing for _, outgoing in messages]) if messages else []
         recorded = {**sent, **entries}
         # Noted before the wait: a turn interrupted meanwhile still hands on what it finished.
         self.entries.update(recorded)
         try:
-            live = await self._broker.progress(self.claim.lease, recorded, [*self.take_emitted(), *messages, *writes])
+            live = await self._broker.progress(self.claim.lease, recorded, [*self.take_emitted(), *mail, *writes])
         except LeaseLost:
             self._interrupt("lost")
             raise asyncio.CancelledError from None

@@ -67,6 +67,7 @@ class Lifecycle:
         self._declared: dict[object, Sequence[Write]] = {}
         self._connected = False
         self._connecting = asyncio.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._chores: set[asyncio.Task[Any]] = set()
 
     async def __aenter__(self) -> Self:
@@ -84,9 +85,13 @@ class Lifecycle:
         await self.close(timeout=0 if error else _EXIT_DRAIN)
 
     def start(self) -> asyncio.Future[None]:
-        """Begin to take turns. Await the result to hear of a broker that cannot be reached."""
-        self._engine.claiming = True
-        self._engine.context = contextvars.copy_context()
+        """Begin to take turns. Await the result to hear of a broker that cannot be reached.
+
+        Every turn gets a copy of the context variables as they are now. Starting a started runtime changes nothing.
+        """
+        self._check_loop()
+        if not self._engine.claiming:
+            self._engine.claiming, self._engine.context = True, contextvars.copy_context()
         return self._spawn(self._host())
 
     async def stop(self, *, timeout: float | None = None) -> None:
@@ -94,6 +99,7 @@ class Lifecycle:
 
         Turns that outlast `timeout` are interrupted, and go back to their queues with their journals.
         """
+        self._check_loop()
         if self._engine.is_own(asyncio.current_task()):
             raise ConfigurationError("A handler cannot wait for its own runtime to stop: stop it from another task.")
         try:
@@ -139,7 +145,24 @@ class Lifecycle:
                 return
             pause = min(pause * 1.2, longest)
 
+    def _check_loop(self) -> None:
+        """Connections, tasks and timers belong to one event loop. Another can take over once that one is done."""
+        old, current = self._loop, asyncio.get_running_loop()
+        if old is current:
+            return
+        if old and self._connected and (old.is_running() or (self.distributed and not old.is_closed())):
+            raise ConfigurationError(
+                "This runtime is in use on another event loop: make one runtime for each loop, or close it there first."
+            )
+        self._loop, self._connecting = current, asyncio.Lock()
+        if self.distributed and self._connected:  # as after `asyncio.run`, which ended the connection's tasks
+            self._connected = False
+            self._chores.clear()
+            if self._engine.claiming and self._instances.factories:
+                self._spawn(self._host())
+
     async def _connect(self) -> Broker:
+        self._check_loop()
         if not self._connected:
             async with self._connecting:
                 if not self._connected:

@@ -73,8 +73,7 @@ class Runtime(Lifecycle):
             timeout = self.limits.call_timeout
         elif not timeout > 0:
             raise ConfigurationError(f"A call's timeout must be above 0 seconds, not {timeout}.")
-        if not self._connected:
-            await self._connect()
+        await self._connect()
         turn, calls = self._turn(), self._engine.calls
         token = self._own_token(turn, cancellation_token)
         if token and token.is_cancelled():

@@ -1,4 +1,4 @@
-"""What any process can read and write beside the mailboxes: logs, documents, throttles, the fleet."""
+"""What any process can read and write beside the mailboxes: logs, counters, documents, throttles, the fleet."""
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -11,11 +11,11 @@ from ._broker import Backlog, Broker, ProcessInfo, StoredDocument
 from ._codec import unpack
 from ._dead_letters import DeadLetter
 from ._errors import ConfigurationError
+from ._log_reader import BATCH, LogReader
 from ._writes import Guard, Remove, Require, Write
 
 T = TypeVar("T")
 
-_BATCH = 256
 _MAX_PAGE = 1000
 _CURSOR = re.compile(r"[0-9]{16}.+", re.DOTALL)  # a document's time in microseconds, and its id
 
@@ -58,7 +58,7 @@ class Store:
         broker = await self._connect()
         entries: list[tuple[int, Any]] = []
         while limit is None or len(entries) < limit:
-            wanted = _BATCH if limit is None else min(_BATCH, limit - len(entries))
+            wanted = BATCH if limit is None else min(BATCH, limit - len(entries))
             batch = await broker.read_log(scope, log, after, wanted, wait and not entries)
             entries += [(position, unpack(entry)) for position, entry in batch]
             if len(batch) < wanted:
@@ -67,10 +67,15 @@ class Store:
         return entries
 
     async def follow_log(self, scope: str, log: str, *, after: int = 0) -> AsyncIterator[tuple[int, Any]]:
-        """Every entry past position `after`, as it lands, without end."""
+        """Every entry past position `after`, as it lands, without end. Positions go back if entries are lost."""
+        reader = LogReader(self._connect, scope, log, after)
         while True:
-            for after, entry in await self.read_log(scope, log, after=after, limit=_BATCH, wait=True):  # noqa: B020
-                yield after, entry
+            for found in await reader.read(wait=True):
+                yield found
+
+    async def counters(self, scope: str, name: str) -> dict[str, dict[str, float]]:
+        """The totals of `Effects.add`, by key."""
+        return await (await self._connect()).counters(scope, name)
 
     async def document(self, kind: str, id: str, *, until: Mapping[str, str] | None = None) -> Document | None:
         """The document, once it has the tags `until`. None as soon as it does not exist."""

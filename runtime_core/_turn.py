@@ -21,6 +21,7 @@ from ._errors import (
     ConfigurationError,
     HandlerFailed,
     LeaseLost,
+    LimitExceeded,
     RetinueError,
     SerializationError,
     TurnInterrupted,
@@ -77,6 +78,7 @@ class Turn:
         self.callees: list[str] = []
         self.handling = False
         self.abandoned = False
+        self._replying = False
         self._context: MessageContext | None = None
         self._interruption = "cancelled" if claim.cancelled else ""
         self.task = asyncio.create_task(self._run(), context=engine.context.copy())
@@ -173,7 +175,9 @@ class Turn:
             self.agent = agent = await engine.instances.take(actor, self.claim.state)
             value = await agent.on_message(message, self._context)
             state = await engine.instances.snapshot(agent)
-            writes = await self._effects() + await engine.interventions.reply_writes(envelope, agent.id, value)
+            writes = await self._effects()
+            self._replying = True
+            writes += await engine.interventions.reply_writes(envelope, agent.id, value)
             if not self._interruption:
                 return state, writes
         except BaseException as error:
@@ -250,7 +254,10 @@ class Turn:
         if envelope.call_id:
             logger.debug("%s raised", claim.lease.actor, exc_info=error)
             return await self._drop(self._answer(envelope, "failed", error))
-        if claim.failures + 1 >= limits.tries or isinstance(error, CantHandleException | SerializationError):
+        # A handler that has run to its end is not run again merely to make the same oversized reply.
+        oversized_reply = self._replying and isinstance(error, LimitExceeded)
+        hopeless = oversized_reply or isinstance(error, CantHandleException | SerializationError)
+        if hopeless or claim.failures + 1 >= limits.tries:
             self.claim = claim._replace(failures=claim.failures + 1)
             return await self._bury(envelope, error)
         logger.warning("%s will try again after %s", claim.lease.actor, describe(error))

@@ -63,6 +63,14 @@ class Append(NamedTuple):
     op: str = "append"
 
 
+class Add(NamedTuple):
+    scope: str
+    counters: str
+    key: str
+    amounts: Mapping[str, float]
+    op: str = "add"
+
+
 class Put(NamedTuple):
     kind: str
     id: str
@@ -118,6 +126,7 @@ Write: TypeAlias = (
     | Broadcast
     | CallReply
     | Append
+    | Add
     | Put
     | Remove
     | Cancel

@@ -2,16 +2,33 @@
 
 from ._broker import ProcessInfo
 from ._codec import pack
+from ._effects import LONGEST_DELAY
 from ._errors import TurnInterrupted
+from ._log_reader import LogReader
 from ._observer import ObservedTurn, Observer, Observers
 from ._runtime import Runtime
 
-__all__ = ["ObservedTurn", "Observer", "observers", "pack", "take_over", "this_process", "was_interrupted"]
+__all__ = [
+    "LONGEST_DELAY",
+    "ObservedTurn",
+    "Observer",
+    "log_reader",
+    "observers",
+    "pack",
+    "take_over",
+    "this_process",
+    "was_interrupted",
+]
 
 
 def observers(runtime: Runtime) -> Observers:
     """Those who watch the runtime's turns. `add` attaches another."""
     return runtime._observers
+
+
+def log_reader(runtime: Runtime, scope: str, log: str, after: int) -> LogReader:
+    """What `store.follow_log` stands on, for a reader that must know when it has caught up."""
+    return LogReader(runtime._connect, scope, log, after)
 
 
 async def take_over(runtime: Runtime) -> None:

@@ -1,8 +1,8 @@
 -- What every module shares. ARGV is the process, its batch's number, and the packed operations.
 --
--- offers: GROUP, LARGEST_ANSWER, MARK, OWNS_DOCUMENT, OWNS_LOG, OWNS_TIMER, QUEUE, STATE, TRIES, call, cancelled
--- offers: changed, checked, int, is_deleted, known_deleted, micros, next_timer, now, operations, process, queries
--- offers: read_record, refusal, set_timer, signal, signals, split, stamp, writes
+-- offers: GROUP, LARGEST_ANSWER, MARK, OWNS_COUNTERS, OWNS_DOCUMENT, OWNS_LOG, OWNS_TIMER, QUEUE, STATE, TRIES, call
+-- offers: cancelled, changed, checked, int, is_deleted, known_deleted, micros, next_timer, now, operations, process
+-- offers: queries, read_record, refusal, set_timer, signal, signals, split, stamp, writes
 
 local call = redis.call
 local process = ARGV[1]
@@ -19,6 +19,7 @@ local STATE = 'v' -- actor
 local TRIES = 'r' -- actor: 'failures crashes', present once its message has been handed back
 local MARK = 'x' -- a cancelled mark
 local OWNS_LOG = 'l'
+local OWNS_COUNTERS = 'c'
 local OWNS_DOCUMENT = 'd'
 local OWNS_TIMER = 't' -- holds the timer's writes
 

@@ -1,7 +1,7 @@
 -- What a scope's hash holds besides leases: states, cancelled marks, timers. And its deletion.
 --
--- uses prelude: MARK, OWNS_DOCUMENT, OWNS_LOG, OWNS_TIMER, QUEUE, STATE, call, changed, int, is_deleted, known_deleted
--- uses prelude: now, queries, set_timer, split, stamp, writes
+-- uses prelude: MARK, OWNS_COUNTERS, OWNS_DOCUMENT, OWNS_LOG, OWNS_TIMER, QUEUE, STATE, call, changed, int, is_deleted
+-- uses prelude: known_deleted, now, queries, set_timer, split, stamp, writes
 -- uses leases: count_tries, requeue, revoke
 
 function writes.cancel(write)
@@ -51,6 +51,8 @@ function writes.delete_scope(write)
       call('ZREM', TIMERS, 's' .. scope .. '/' .. name)
       call('UNLINK', LOG .. scope .. '/' .. name)
       changed['l' .. scope .. '/' .. name] = true
+    elseif kind == OWNS_COUNTERS then
+      call('UNLINK', COUNTERS .. scope .. '/' .. name)
     elseif kind == OWNS_DOCUMENT then
       writes.remove({ string.match(name, '^([^/]*)/(.*)$') })
     elseif kind == OWNS_TIMER then

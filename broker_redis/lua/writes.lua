@@ -29,6 +29,8 @@ local function invalid(list)
       key = is_unreachable(write[1])
     elseif kind == 'append' then
       key = is_wrong(LOG .. write[1] .. '/' .. write[2], 'stream') or is_wrong(SCOPE .. write[1], 'hash')
+    elseif kind == 'add' then
+      key = is_wrong(COUNTERS .. write[1] .. '/' .. write[2], 'hash') or is_wrong(SCOPE .. write[1], 'hash')
     elseif kind == 'put' or kind == 'remove' then
       key = is_wrong(DOCUMENT .. write[1] .. '/' .. write[2], 'hash')
     elseif kind == 'broadcast' then

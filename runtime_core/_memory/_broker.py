@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 
 class MemoryBroker:
+    connections = 1
+
     def __init__(self, namespace: MemoryNamespace, *, backlog: int = Limits().backlog) -> None:
         self.process_id = new_id()
         self.namespace = namespace
@@ -144,6 +146,11 @@ class MemoryBroker:
         if wait and not records.read(scope, log, after, 1):
             await records.changed("log", scope, log)
         return records.read(scope, log, after, limit)
+
+    async def counters(self, scope: str, name: str) -> dict[str, dict[str, float]]:
+        return {
+            key: dict(totals) for key, totals in self.namespace.records.counters.get(scope, {}).get(name, {}).items()
+        }
 
     async def document(self, kind: str, id: str, until: Mapping[str, str]) -> StoredDocument | None:
         records = self.namespace.records

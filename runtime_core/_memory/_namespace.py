@@ -205,6 +205,10 @@ class MemoryNamespace:
         if write.scope not in self.deleted:
             self.records.append(write)
 
+    def _add(self, write: w.Add) -> None:
+        if write.scope not in self.deleted:
+            self.records.add(write)
+
     def _put(self, write: w.Put) -> None:
         if write.scope not in self.deleted:
             self.records.put(write)

@@ -1,4 +1,4 @@
-"""Logs and documents in memory, and those who wait for them."""
+"""Logs, counters and documents in memory, and those who wait for them."""
 
 import asyncio
 import contextvars
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from .._broker import StoredDocument
-from .._writes import Append, Put
+from .._writes import Add, Append, Put
 
 
 @dataclass
@@ -27,6 +27,7 @@ def _cursor(document: StoredDocument) -> str:
 class Records:
     def __init__(self) -> None:
         self.logs: dict[str, dict[str, _Log]] = {}
+        self.counters: dict[str, dict[str, dict[str, dict[str, float]]]] = {}  # by scope, name and key
         self.documents: dict[str, dict[str, StoredDocument]] = {}
         self._owned: dict[str, set[tuple[str, str]]] = {}
         self._owners: dict[tuple[str, str], str] = {}
@@ -51,6 +52,11 @@ class Records:
                 if len(found) == limit:
                     break
         return found
+
+    def add(self, write: Add) -> None:
+        totals = self.counters.setdefault(write.scope, {}).setdefault(write.counters, {}).setdefault(write.key, {})
+        for name, amount in write.amounts.items():
+            totals[name] = totals.get(name, 0) + amount
 
     def get(self, kind: str, id: str) -> StoredDocument | None:
         return self.documents.get(kind, {}).get(id)
@@ -86,6 +92,7 @@ class Records:
 
     def delete_scope(self, scope: str) -> None:
         self.logs.pop(scope, None)
+        self.counters.pop(scope, None)
         for key in self._owned.pop(scope, ()):
             self.remove(*key)
         for watched in [each for each in self._watchers if each[:2] == ("log", scope)]:

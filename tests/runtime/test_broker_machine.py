@@ -29,6 +29,7 @@ writes = st.lists(
         mail,
         tuples_of(w.Broadcast, st.just("news"), scopes, data, marks, dedupe, actors),
         tuples_of(w.CallReply, st.just(""), actors, st.just("c:1"), data),
+        tuples_of(w.Add, scopes, st.just("sums"), one_of(["k", "l"]), one_of([{"n": 1}, {"n": -2, "m": 0.1}])),
         tuples_of(w.Append, scopes, st.just("log"), data, st.just(0)),
         tuples_of(w.Put, st.just("note"), ids, one_of(["", *SCOPES]), tags, data),
         tuples_of(w.Remove, st.just("note"), ids),
@@ -123,6 +124,7 @@ class Brokers(RuleBasedStateMachine):
             lambda broker, _: asyncio.gather(
                 *(read(actor) for actor in ACTORS for read in (broker.state, broker.journal)),
                 *(log(broker, scope) for scope in SCOPES),
+                *(broker.counters(scope, "sums") for scope in SCOPES),
                 *(documents(broker, tags) for tags in ({}, {"t": "x"})),
             )
         )

@@ -1,6 +1,7 @@
 """`Orchestration.invoke`: from the object in hand to a run."""
 
 import asyncio
+import contextvars
 import os
 from typing import Any
 
@@ -52,7 +53,8 @@ async def _local_app(team: Orchestration[Any], runtime: Runtime) -> str:
     except Exception:
         team._local.pop(runtime, None)
         raise
-    await runtime.start()
+    # The runtime serves every caller, so its turns must not inherit this one's context variables.
+    await contextvars.Context().run(runtime.start)
     return str(name)
 
 
