@@ -18,6 +18,10 @@ class ToolFailed(RetinueError):
     """Its text is what the model is told."""
 
 
+class UnusableResult(ToolFailed):
+    """The tool did its work, but what it returned cannot be sent. It must not be tried again."""
+
+
 class BaseTool(ABC):
     def __init__(
         self,
@@ -33,7 +37,10 @@ class BaseTool(ABC):
         at_least(0.001, timeout=timeout)
         at_least(0, retries=retries)
         if retries and not repeatable:
-            raise ConfigurationError(f"The tool {spec.name!r} is not repeatable, so it cannot have retries.")
+            raise ConfigurationError(
+                f"The tool {spec.name!r} is not repeatable, so it cannot have retries: "
+                "leave them out, or pass repeatable=True if a second call does no harm."
+            )
         if not isinstance(deadline, Deadline | None):
             raise ConfigurationError(f"The deadline of the tool {spec.name!r} is a Deadline(seconds=...).")
         self.name = spec.name

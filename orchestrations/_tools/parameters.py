@@ -5,7 +5,6 @@ import json
 import sys
 import typing
 from collections.abc import Callable, Mapping
-from functools import partial
 from inspect import Parameter
 from types import FrameType, SimpleNamespace, UnionType
 from typing import Annotated, Any, ClassVar
@@ -19,6 +18,7 @@ from runtime_core import ConfigurationError
 from .._models.output import problems
 from .._models.schemas import sendable
 from .context import ToolContext
+from .wrappers import underlying
 
 
 class _Schema(GenerateJsonSchema):
@@ -26,15 +26,6 @@ class _Schema(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False  # a title repeats the name, and is paid for in every request
-
-
-def underlying(fn: Callable[..., Any]) -> tuple[Any, set[str]]:
-    """What a partial calls in the end, and the keywords that it has fixed."""
-    fixed: set[str] = set()
-    while isinstance(fn, partial):
-        fixed |= fn.keywords.keys()
-        fn = fn.func
-    return fn, fixed
 
 
 class Parameters:

@@ -2,7 +2,9 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import update_wrapper
+from itertools import pairwise
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
@@ -16,10 +18,14 @@ from .._models.protocol import ToolSpec
 from .._requests import Deadline
 from .base import Approval, BaseTool
 from .context import ToolContext as ToolContext
-from .parameters import Parameters, underlying
+from .inheritance import options_for
+from .parameters import Parameters
+from .wrappers import layers, own_docstring, own_name, stand_in, underlying
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_UNSET: Any = object()  # an option that is left to the tool which this one is made from, or to its default
 
 
 class ToolOptions(TypedDict, total=False):
@@ -35,39 +41,47 @@ class ToolOptions(TypedDict, total=False):
 class Tool(BaseTool, Generic[P, R]):
     """A function with its schema, as `tool` makes it. Calling it calls the function."""
 
+    __wrapped__: Callable[..., Any]
+
     def __init__(
         self,
         fn: Callable[P, R],
         *,
         name: str | None = None,
         description: str | None = None,
-        requires_approval: Approval = False,
-        deadline: Deadline | None = None,
-        timeout: float | None = None,
-        retries: int = 0,
-        repeatable: bool = True,
+        requires_approval: Approval = _UNSET,
+        deadline: Deadline | None = _UNSET,
+        timeout: float | None = _UNSET,
+        retries: int = _UNSET,
+        repeatable: bool = _UNSET,
     ) -> None:
+        if isinstance(fn, classmethod):
+            raise ConfigurationError(f"Put @classmethod above @tool on {fn.__name__!r}, not below it.")
         if not callable(fn):
             raise ConfigurationError(f"A tool is a function, an MCPServer or member.as_tool(), not {fn!r}.")
+        given = {
+            "requires_approval": requires_approval,
+            "deadline": deadline,
+            "timeout": timeout,
+            "retries": retries,
+            "repeatable": repeatable,
+        }
+        self._given = {option: value for option, value in given.items() if value is not _UNSET}
         self._fn: Callable[..., Any] = fn._fn if isinstance(fn, Tool) else fn
+        update_wrapper(self, fn, updated=())  # so that a decorator finds what it expects of a function
+        name = name or _name(fn)
         target, _ = underlying(self._fn)
-        name = name or str(getattr(target, "__name__", type(target).__name__))
         if inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target):
             raise ConfigurationError(f"The tool {name!r} is a generator: return its whole result.")
-        documented = target if hasattr(target, "__name__") or not type(target).__call__.__doc__ else target.__call__
-        docs = docstring_parser.parse(inspect.getdoc(documented) or "")
-        self._unbound = _awaits_instance(self._fn)
+        self._description = _given_description(fn) if description is None else description
+        docs = docstring_parser.parse(_docstring(fn))
+        declared = stand_in(fn)
+        self._unbound = _awaits_instance(declared)
         notes = {param.arg_name: param.description for param in docs.params}
-        self._parameters = Parameters(name, self._fn, notes, method=self._unbound)
-        description = (docs.description or "").strip() if description is None else description
-        super().__init__(
-            ToolSpec(name=name, description=description, parameters=self._parameters.schema),
-            requires_approval=requires_approval,
-            deadline=deadline,
-            timeout=timeout,
-            retries=retries,
-            repeatable=repeatable,
-        )
+        self._parameters = Parameters(name, declared, notes, method=self._unbound)
+        description = (docs.description or "").strip() if self._description is None else self._description
+        spec = ToolSpec(name=name, description=description, parameters=self._parameters.schema)
+        super().__init__(spec, **options_for(fn, self._given))
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self._fn(*args, **kwargs)
@@ -79,6 +93,9 @@ class Tool(BaseTool, Generic[P, R]):
             return self
         bound = copy.copy(self)
         bound._fn, bound._unbound = MethodType(self._fn, instance), False
+        bound.__wrapped__ = MethodType(self.__wrapped__, instance)
+        # Only now can it be seen which of the instance's other tools the method calls.
+        BaseTool.__init__(bound, self.spec, **options_for(bound.__wrapped__, self._given))
         return bound
 
     def _validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -95,8 +112,45 @@ class Tool(BaseTool, Generic[P, R]):
             return repr(result)
 
 
+def _from_outside_in(fn: Callable[..., Any]) -> Iterator[tuple[Any, Any]]:
+    """Each layer of `fn`, with the one that it wraps."""
+    return pairwise([*layers(fn), None])
+
+
+def _name(fn: Callable[..., Any]) -> str:
+    names = (each.name if isinstance(each, Tool) else own_name(each, inner) for each, inner in _from_outside_in(fn))
+    return next(filter(None, names))
+
+
+def _docstring(fn: Callable[..., Any]) -> str:
+    for layer, inner in _from_outside_in(fn):
+        if text := own_docstring(layer, inner):
+            return text
+        # A method with no docstring has that of the method which it overrides.
+        overriding = inspect.ismethod(layer) and inspect.isfunction(inner) and not inner.__doc__
+        if overriding and (text := inspect.getdoc(layer)):
+            return text
+    return ""
+
+
+def _given_description(fn: Callable[..., Any]) -> str | None:
+    """The `description=` of the tool that `fn` wraps, unless a wrapper has a docstring of its own."""
+    for layer, inner in _from_outside_in(fn):
+        if isinstance(layer, Tool):
+            return layer._description
+        if own_docstring(layer, inner):
+            break
+    return None
+
+
 def _awaits_instance(fn: Callable[..., Any]) -> bool:
-    return inspect.isfunction(fn) and next(iter(inspect.signature(fn).parameters), None) == "self"
+    """Whether it is a method that is not bound yet. A plain function may well have a parameter called `cls`."""
+    try:
+        first = next(iter(inspect.signature(fn).parameters), None)
+    except (TypeError, ValueError):  # Parameters says what is wrong
+        return False
+    owner = getattr(fn, "__qualname__", "").rpartition(".")[0]
+    return first == "self" or (first == "cls" and bool(owner) and not owner.endswith("<locals>"))
 
 
 @overload
@@ -109,6 +163,8 @@ def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R
 
 def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
     """Make a function a tool. Its schema comes from its type hints and its docstring.
+
+    A tool that is made from another has that one's options, except for those given here.
 
     Args:
         name: Defaults to the function's.
