@@ -4,17 +4,40 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 UV := .tools/bin/uv
 READY := $(VENV)/.ready
+LOWEST := .venv-lowest
+
+# What leans hardest on libraries: Redis's errors and outages, model servers, the commands, the gateway and traces.
+CORE_TESTS := $(addprefix tests/, \
+	redis/test_access.py redis/test_error_codes.py redis/test_network.py redis/test_replication.py \
+	redis/test_storage.py runtime/test_broker.py runtime/test_codec.py runs/test_first_runs.py \
+	models/test_servers.py models/test_failures.py models/test_schemas.py models/test_mcp.py \
+	processes/test_run_commands.py web/test_routes.py web/test_serve.py ops/test_settings.py ops/test_traces.py)
+
+# Frameworks that people install beside Retinue.
+NEIGHBOURS ?= agent-framework crewai semantic-kernel
 
 # Else every process that a test starts would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-real-model lint format chaos bench
+.PHONY: demo test test-lowest test-real-model check-pins lint format chaos bench
 
 demo: $(READY)
 	$(BIN)/retinue demo
 
 test: $(READY)
 	$(BIN)/pytest -n 3 -m "not real_model" $(ARGS)
+
+# One case is left out: before 2.14, pydantic cannot read a stored `complex` back into a strict model.
+test-lowest: $(LOWEST)/.ready
+	$(LOWEST)/bin/pytest -n 3 -k "not (test_a_field_arrives_as_it_was_sent and complex)" $(CORE_TESTS) $(ARGS)
+
+# Each is first resolved alone, and then held to that version: left free, a resolver goes back in silence.
+check-pins: | $(UV)
+	@set -e; for name in $(NEIGHBOURS); do \
+		pin=$$(echo $$name | $(UV) pip compile --quiet --python $(PYTHON) - | grep "^$${name%%==*}=="); \
+		echo $$pin | $(UV) pip compile --quiet --python $(PYTHON) --extra serve --extra telemetry pyproject.toml - >/dev/null; \
+		echo "retinue[serve,telemetry] resolves beside $$pin"; \
+	done
 
 test-real-model: $(READY)
 	$(UV) pip install --quiet --python $(BIN)/python gguf huggingface_hub
@@ -43,4 +66,11 @@ $(UV):
 $(READY): pyproject.toml | $(UV)
 	test -d $(VENV) || $(PYTHON) -m venv --without-pip $(VENV)
 	$(UV) pip install --quiet --python $(BIN)/python --editable ".[all]" --group dev
+	touch $@
+
+# The test tools come first and at their newest, as they have no lower bounds.
+$(LOWEST)/.ready: pyproject.toml | $(UV)
+	$(PYTHON) -m venv --clear --without-pip $(LOWEST)
+	$(UV) pip install --quiet --python $(LOWEST)/bin/python --group dev
+	$(UV) pip install --quiet --python $(LOWEST)/bin/python --upgrade --resolution lowest-direct --editable ".[all]"
 	touch $@

@@ -17,7 +17,7 @@ from runtime_core._envelope import FORMAT
 from ._endpoint import Endpoint, ask
 from ._keys import SHARDS
 from ._script import Script
-from ._trouble import OUTAGES, Outage, explain, remedy
+from ._trouble import OUTAGES, Outage, error_code, explain, remedy, with_code
 
 logger = logging.getLogger("retinue.redis")
 
@@ -160,7 +160,7 @@ class Batches:
                     reply = await self._evaluate(script, payload)
                 break
             except OUTAGES as error:
-                code = error.status_code if isinstance(error, ResponseError) else None
+                code = error_code(error)
                 if code == "FORMAT" or (code == "OOM" and admit):
                     raise
                 await self._disconnect()
@@ -188,7 +188,7 @@ class Batches:
             reply = await ask(connection, "EVAL", script.source, *self._arguments, self._number, payload, "uncached")
         # WAIT covers only this connection's writes, so with replicas every batch writes, a resent one too.
         if replicas and (count := await ask(connection, "WAIT", replicas, _WAIT_MS)) < replicas:
-            raise ResponseError(f"{count} of {replicas} replicas confirmed a write", status_code="NOREPLICAS")
+            raise with_code("NOREPLICAS", ResponseError(f"{count} of {replicas} replicas confirmed a write"))
         return reply
 
     def _fail(self, error: RetinueError, *, patient_too: bool) -> None:

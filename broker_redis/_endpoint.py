@@ -15,7 +15,7 @@ from redis.exceptions import ClusterDownError, RedisError, ResponseError
 from redis.exceptions import ConnectionError as NoConnection
 
 from ._keys import Keys
-from ._trouble import OUTAGES, Unusable
+from ._trouble import OUTAGES, CodeKeepingParser, Unusable
 from ._url import Node, read_url
 
 _HANDSHAKE = 5.0
@@ -27,9 +27,12 @@ _FIXED: dict[str, Any] = {
     "socket_connect_timeout": 3.0,
     "health_check_interval": 0,
     "protocol": 2,
-    "driver_info": None,  # CLIENT SETINFO, which a narrow ACL would log as denied
     "decode_responses": False,
+    "parser_class": CodeKeepingParser,
 }
+# From these, redis-py makes a CLIENT SETINFO, which a narrow ACL would log as denied. They are cleared on the
+# connection, as no argument switches them off in every version.
+_CLIENT_INFO = ("driver_info", "lib_name", "lib_version")
 
 
 async def ask(connection: AbstractConnection, *words: Any) -> Any:
@@ -120,6 +123,8 @@ class Endpoint:
             connection = self._url.connection_class(**options | _FIXED | address)
         except RedisError as error:
             raise Unusable(str(error), "correct the URL's options") from None
+        for name in _CLIENT_INFO:
+            setattr(connection, name, None)
         try:
             async with asyncio.timeout(_HANDSHAKE):
                 await connection.connect()  # type: ignore[no-untyped-call]
@@ -128,6 +133,8 @@ class Endpoint:
             await connection.disconnect(nowait=True)
             if isinstance(error, TimeoutError):
                 raise NoConnection("no answer in time") from None
+            if type(error) is NoConnection and isinstance(error.__cause__, RedisError):
+                raise error.__cause__ from None  # on a Unix socket, older versions of redis-py wrap a refusal
             raise
 
 

@@ -4,7 +4,14 @@ import logging
 import random
 import time
 
-from redis.exceptions import AuthenticationError, AuthenticationWrongNumberOfArgsError, RedisError, ResponseError
+from redis.asyncio.connection import DefaultParser
+from redis.exceptions import (
+    AuthenticationError,
+    AuthenticationWrongNumberOfArgsError,
+    BusyLoadingError,
+    RedisError,
+    ResponseError,
+)
 
 logger = logging.getLogger("retinue.redis")
 
@@ -35,6 +42,25 @@ class Unusable(RedisError):
         self.advice = advice
 
 
+class CodeKeepingParser(DefaultParser):  # type: ignore[valid-type, misc]
+    """Keeps the first word of Redis's errors, such as NOPERM. Older versions of redis-py drop it."""
+
+    @classmethod
+    def parse_error(cls, response: str) -> RedisError:
+        return with_code(response.partition(" ")[0], super().parse_error(response))
+
+
+def with_code(code: str, error: RedisError) -> RedisError:
+    error.status_code = code
+    return error
+
+
+def error_code(error: Exception) -> str:
+    """The first word of Redis's refusal. Empty for trouble with the connection, such as too many clients."""
+    refused = isinstance(error, ResponseError | BusyLoadingError)
+    return (getattr(error, "status_code", None) or "") if refused else ""
+
+
 def remedy(error: Exception) -> str | None:
     """What to change, if waiting will not help."""
     if isinstance(error, Unusable):
@@ -43,18 +69,14 @@ def remedy(error: Exception) -> str | None:
         return _ACL
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
         return "name its authority's certificate with ?ssl_ca_certs=PATH, and use a host name that it covers"
-    return _LASTING.get(_code(error))
+    return _LASTING.get(error_code(error))
 
 
 def explain(where: object, error: Exception, *, reached_before: bool = False) -> str:
     unreachable = "check Redis and the network" if reached_before else _NEVER_REACHED
-    otherwise = "try again later" if _code(error) else unreachable
-    advice = remedy(error) or _PASSING.get(_code(error), otherwise)
+    otherwise = "try again later" if error_code(error) else unreachable
+    advice = remedy(error) or _PASSING.get(error_code(error), otherwise)
     return f"Cannot use Redis at {where} ({str(error).rstrip('.') or 'no answer in time'}): {advice}."
-
-
-def _code(error: Exception) -> str:
-    return (error.status_code or "") if isinstance(error, ResponseError) else ""
 
 
 class Outage:

@@ -66,6 +66,8 @@ def _read(url: str) -> Url:
     wait_replicas = int(options.pop("wait_replicas", 0))
     if wait_replicas < 0:
         raise ValueError
+    if "ssl_certfile" in options:  # older versions of redis-py ignore a certificate that has its key in the same file
+        options.setdefault("ssl_keyfile", options["ssl_certfile"])
     sentinel = {name: value for name, value in options.items() if name.startswith("ssl_")}
     if service:
         sentinel |= {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
