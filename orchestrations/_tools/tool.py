@@ -2,14 +2,13 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from functools import update_wrapper
 from itertools import pairwise
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 import docstring_parser
-from pydantic_core import to_json
 
 from runtime_core import ConfigurationError
 
@@ -20,6 +19,7 @@ from .base import Approval, BaseTool
 from .context import ToolContext as ToolContext
 from .inheritance import options_for
 from .parameters import Parameters
+from .results import collected, result_text
 from .wrappers import layers, own_docstring, own_name, stand_in, underlying
 
 P = ParamSpec("P")
@@ -103,13 +103,16 @@ class Tool(BaseTool, Generic[P, R]):
 
     async def _run(self, arguments: dict[str, Any], context: ToolContext) -> str:
         args, kwargs = self._parameters.bind(arguments, context)
-        result = await call(self._fn, *args, **kwargs)
-        if isinstance(result, str):
-            return str.__str__(result)
-        try:
-            return to_json(result, fallback=str).decode()
-        except ValueError:  # the work is done, so the model must not hear that it failed
-            return repr(result)
+
+        def in_its_thread() -> Any:
+            result = self._fn(*args, **kwargs)
+            # Read here: a lazy result may block, and a database's cursor belongs to the thread that made it.
+            only_async = isinstance(result, AsyncIterable) and not isinstance(result, Iterable)
+            return result if only_async or inspect.isawaitable(result) else result_text(self.name, result)
+
+        is_async = inspect.iscoroutinefunction(self._fn)
+        result = await (self._fn(*args, **kwargs) if is_async else call(in_its_thread))
+        return result_text(self.name, await collected(self.name, result))
 
 
 def _from_outside_in(fn: Callable[..., Any]) -> Iterator[tuple[Any, Any]]:
