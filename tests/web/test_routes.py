@@ -139,6 +139,20 @@ async def test_bad_requests_get_one_error_shape_and_start_nothing(gateway):
     assert (await http.get("/v1/runs")).json()["items"] == []
 
 
+async def test_every_route_refuses_a_query_that_it_would_not_read(gateway):
+    http = await gateway(solo())
+    paths = (await http.get("/openapi.json")).json()["paths"]
+    routes = [(method, path) for path in paths for method in paths[path]]
+    routes += [("get", path) for path in ("/dashboard/fleet", "/dashboard/dead-letters", "/metrics", "/readyz")]
+    for method, path in routes:
+        response = await http.request(method, path, params={"customer": "x"}, json=TASK)
+        assert (*problem(response), response.json()["error"]["param"]) == (400, "invalid_request", "customer"), path
+    assert "It takes state, app, " in (await http.get("/v1/runs?customer=x")).text
+    assert problem(await http.get("/v1/runs?state=failed&state=completed")) == (400, "invalid_request")
+    assert (await http.get("/v1/runs?_=17&_=18&_cache=no&limit=1")).json()["items"] == []
+    assert (await http.get("/?from=mail")).status_code == 200
+
+
 async def test_the_openapi_document_has_every_public_route_and_no_other(gateway):
     http = await gateway(solo())
     paths = (await http.get("/openapi.json")).json()["paths"]

@@ -20,6 +20,7 @@ from . import chat, fleet, runs
 from .access import Access
 from .context import Gateway, Here, Span
 from .errors import ErrorBody, Refusal, respond
+from .queries import check_query
 
 _DASHBOARD = Path(__file__).parent.parent / "dashboard"
 _PROBE_TIMEOUT = 2.0
@@ -27,8 +28,7 @@ _PROBE_TIMEOUT = 2.0
 _own = APIRouter(include_in_schema=False)
 
 
-@_own.api_route("/", methods=["GET", "HEAD"])
-async def _page() -> Response:
+async def _page(request: Request) -> Response:
     return FileResponse(_DASHBOARD / "index.html")
 
 
@@ -64,6 +64,7 @@ def create_app(
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        dependencies=[Depends(check_query)],
         # Every poll of a dashboard would be a trace of its own.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
@@ -84,5 +85,6 @@ def create_app(
         measure(app, runtime)
     else:
         app.add_api_route("/metrics", _no_metrics, include_in_schema=False)
+    app.add_route("/", _page, include_in_schema=False)  # a file like the assets: links to it gain tracking queries
     app.mount("/assets", StaticFiles(directory=_DASHBOARD))
     return app
