@@ -2,6 +2,7 @@
 
 from ._agents.probes import Probe
 from ._patterns.drawing import draw
+from ._runs.client.abandoning import ABANDONED, abandon_after
 from ._runs.client.client import Client
 from ._runs.hosting.app import App
 from ._runs.stored.names import member_type
@@ -9,7 +10,9 @@ from ._runs.stored.records import AppInfo
 from ._telemetry.subject import ending_of, model_name, subject_of
 
 __all__ = [
+    "ABANDONED",
     "Probe",
+    "abandon_after",
     "describe_app",
     "draw",
     "ending_of",

@@ -15,6 +15,7 @@ from orchestrations import (
 from orchestrations.testing import ScriptedModel, call
 from tests.support.waiting import eventually
 from tests.web.teams import PacedModel, desk, first_request, solo
+from worker.gateway import repeats
 from worker.gateway.narration import RESTART
 
 HELLO = [{"role": "user", "content": "Hello."}]
@@ -142,7 +143,8 @@ async def test_a_question_to_the_user_is_the_reply_and_leaves_nothing_waiting(co
 
 
 @pytest.mark.parametrize("stream", [True, False])
-async def test_a_client_that_goes_away_cancels_its_run(connect, memory, stream):
+async def test_a_client_that_goes_away_cancels_its_run(connect, memory, stream, monkeypatch):
+    monkeypatch.setattr(repeats, "GRACE", 0.05)
     client, _ = await connect(solo(PacedModel([asyncio.Event()])))
 
     async def ask():

@@ -1,24 +1,22 @@
 """The routes with which an OpenAI client talks to a team as if it were a model."""
 
 import json
-import time
-from collections.abc import AsyncGenerator
 from typing import Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
-from starlette.requests import ClientDisconnect
 
-from orchestrations import AppInfo, MemberInfo, OrchestrationResult
+from orchestrations import AppInfo, OrchestrationResult
 from runtime_core import RetinueError
 
-from .bodies import as_text
-from .chat_bodies import ChatBody, usage_body
+from .chat_bodies import ChatBody
+from .completion import Completion
 from .context import Gateway, Here, Id, KeyedId
+from .continuing import serving
 from .errors import Refusal, refusal
-from .narration import Delta, Narration
-from .streams import EventStream, frame
+from .repeats import ChatNote
+from .streams import EventStream
 
 router = APIRouter(prefix="/v1", tags=["openai"])
 
@@ -51,81 +49,32 @@ async def read_model(gateway: Here, model: Id) -> dict[str, Any]:
 
 @router.post("/chat/completions", responses={200: {"content": {"text/event-stream": {}}}})
 async def create_chat_completion(gateway: Here, request: Request, body: ChatBody, keyed_id: KeyedId) -> Response:
-    """Run a team on a chat. The completion's id is the run's."""
+    """Run a team on a chat. The completion's id is the run's. A repeat goes on where its run stopped."""
     app, name = await _find(gateway, body.model)
     history, task = body.history_and_task()
     model = f"{app.name}.{name}"
-    with gateway.span(f"submit {model}", request.headers):
-        run = await gateway.client.submit(model, task, run_id=keyed_id, history=history, metadata=body.metadata)
-    completion = _Completion(run, model)
+    note, run_id = None, keyed_id
+    if run_id is None:
+        note = await ChatNote.of(gateway.runtime, request, model)
+        run_id = note.run_id
 
-    async def abandoned() -> None:
-        # With a key, the client can come back for the answer. Without, nobody ever will.
-        if not keyed_id:
-            await run.cancel()
+    async def submit(run_id: str) -> OrchestrationResult:
+        return await gateway.client.submit(model, task, run_id=run_id, history=history, metadata=body.metadata)
+
+    with gateway.span(f"submit {model}", request.headers):
+        runs = await serving(gateway.client, run_id, submit)
+    completion = Completion(runs, model, note)
 
     response: Response
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        response = EventStream(gateway, completion.chunks(app.members[name], with_usage), abandoned)
+        response = EventStream(gateway, completion.chunks(app.members[name], with_usage))
     else:
         try:
             response = JSONResponse(await gateway.attend(request.receive, completion.whole()))
-        except ClientDisconnect:
-            await abandoned()
-            raise
         except RetinueError as error:
-            # OpenAI's clients would send it again, and so run the team's tools again.
+            # The run has had its own retries, so only an outage is worth another try.
             refused = refusal(error)
-            response = refused.response({"X-Should-Retry": json.dumps(bool(keyed_id) and refused.status == 503)})
-    response.headers["X-Run-Id"] = quote(run.run_id, safe="")
+            response = refused.response({"X-Should-Retry": json.dumps(refused.status == 503)})
+    response.headers["X-Run-Id"] = quote(runs[-1].run_id, safe="")
     return response
-
-
-class _Completion:
-    def __init__(self, run: OrchestrationResult, model: str) -> None:
-        self._run = run
-        self._head = {"id": run.run_id, "created": int(time.time()), "model": model}
-
-    async def whole(self) -> dict[str, Any]:
-        question = None
-        async for event in self._run.events():
-            if event.request and event.request.kind == "input":
-                question = event.request.prompt
-                break
-        message = {"role": "assistant", "content": await self._answer(question)}
-        choice = {"index": 0, "message": message, "finish_reason": "stop", "logprobs": None}
-        return {**self._head, "object": "chat.completion", "choices": [choice], "usage": await self._usage()}
-
-    async def chunks(self, team: MemberInfo, with_usage: bool) -> AsyncGenerator[str]:
-        head = {**self._head, "object": "chat.completion.chunk"}
-
-        def chunk(delta: Delta, finish_reason: str | None = None) -> str:
-            return frame(
-                json.dumps({**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]})
-            )
-
-        yield chunk({"role": "assistant", "content": ""})
-        narration, question = Narration(team), None
-        async for event in self._run.events():
-            if event.request and event.request.kind == "input":
-                question = event.request.prompt
-                break
-            for delta in narration.on_event(event):
-                yield chunk(delta)
-        for delta in narration.settle(await self._answer(question)):
-            yield chunk(delta)
-        yield chunk({}, "stop")
-        if with_usage:
-            yield frame(json.dumps({**head, "choices": [], "usage": await self._usage()}))
-        yield frame("[DONE]")
-
-    async def _answer(self, question: str | None) -> str:
-        if question is None:
-            return as_text(await self._run.get())
-        # The user's reply will come with the whole chat, as a new run, so this one would wait for ever.
-        await self._run.cancel()
-        return question
-
-    async def _usage(self) -> dict[str, Any]:
-        return usage_body((await self._run.status()).usage)

@@ -1,7 +1,7 @@
 """Server-sent events."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from starlette.requests import ClientDisconnect
@@ -26,13 +26,10 @@ class EventStream(StreamingResponse):
 
     media_type = "text/event-stream"
 
-    def __init__(
-        self, gateway: Gateway, frames: AsyncGenerator[str], abandoned: Callable[[], Awaitable[None]] | None = None
-    ) -> None:
+    def __init__(self, gateway: Gateway, frames: AsyncGenerator[str]) -> None:
         super().__init__(frames, headers={"X-Accel-Buffering": "no"})
         self._gateway = gateway
         self._frames = frames
-        self._abandoned = abandoned
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def write(text: str, more: bool = True) -> None:
@@ -56,10 +53,9 @@ class EventStream(StreamingResponse):
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         try:
             await self._gateway.attend(receive, relay())
-        except (ClientDisconnect, RetinueError) as error:
-            if isinstance(error, RetinueError):
-                await write(f"event: error\n{frame(refusal(error).body())}", more=False)
-            elif self._abandoned:
-                await self._abandoned()
+        except ClientDisconnect:
+            pass
+        except RetinueError as error:
+            await write(f"event: error\n{frame(refusal(error).body())}", more=False)
         else:
             await write("", more=False)

@@ -1,0 +1,96 @@
+"""A run's answer as a chat completion, whole or in chunks."""
+
+import json
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from orchestrations import MemberInfo, OrchestrationResult, RunCancelled
+
+from .bodies import as_text
+from .chat_bodies import usage_body
+from .errors import Refusal
+from .narration import Delta, Narration
+from .repeats import REMEMBERED, ChatNote
+from .streams import frame
+
+
+class Completion:
+    """The answer to one request. The last of `runs` gives it, and goes on from those before.
+
+    A request with an idempotency key has no `note`. Its client can come back at any time, so its run is never stopped.
+    """
+
+    def __init__(self, runs: list[OrchestrationResult], model: str, note: ChatNote | None) -> None:
+        *self._earlier, self._run = runs
+        self._note = note
+        self._head = {"id": self._run.run_id, "created": int(time.time()), "model": model}
+
+    async def whole(self) -> dict[str, Any]:
+        async with self._answering():
+            question = None
+            async for event in self._run.events():
+                if event.request and event.request.kind == "input":
+                    question = event.request.prompt
+                    break
+            message = {"role": "assistant", "content": await self._answer(question)}
+            usage = await self._usage()
+        choice = {"index": 0, "message": message, "finish_reason": "stop", "logprobs": None}
+        return {**self._head, "object": "chat.completion", "choices": [choice], "usage": usage}
+
+    async def chunks(self, team: MemberInfo, with_usage: bool) -> AsyncGenerator[str]:
+        head = {**self._head, "object": "chat.completion.chunk"}
+
+        def chunk(delta: Delta, finish_reason: str | None = None) -> str:
+            return frame(
+                json.dumps({**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]})
+            )
+
+        async with self._answering():
+            yield chunk({"role": "assistant", "content": ""})
+            narration, question = Narration(team), None
+            for run in self._earlier:
+                async for event in run.events():
+                    if event.type in ("message", "tool_call"):  # not the text that broke off, nor closed requests
+                        for delta in narration.on_event(event):
+                            yield chunk(delta)
+            async for event in self._run.events():
+                if event.request and event.request.kind == "input":
+                    question = event.request.prompt
+                    break
+                for delta in narration.on_event(event):
+                    yield chunk(delta)
+            for delta in narration.settle(await self._answer(question)):
+                yield chunk(delta)
+            usage = await self._usage() if with_usage else None
+        yield chunk({}, "stop")
+        if usage:
+            yield frame(json.dumps({**head, "choices": [], "usage": usage}))
+        yield frame("[DONE]")
+
+    @asynccontextmanager
+    async def _answering(self) -> AsyncIterator[None]:
+        """Surrounds the making of the answer. Unless the block ends well, the same request again is a repeat."""
+        async with AsyncExitStack() as stack:
+            # Repeats do not prolong the note of a cancelled run, or they would be refused without end.
+            if self._note and (await self._run.status()).state != "cancelled":
+                await stack.enter_async_context(self._note.attending(self._run))
+            yield
+            if self._note:
+                await self._note.answered()
+
+    async def _answer(self, question: str | None) -> str:
+        if question is not None:
+            # The user's reply will come with the whole chat, as a new run, so this one would wait for ever.
+            await self._run.cancel()
+            return question
+        try:
+            return as_text(await self._run.get())
+        except RunCancelled as error:
+            wait = f", or wait {REMEMBERED:g} seconds" if self._note else ""
+            advice = f"To run the team anew, tools included, send a new Idempotency-Key{wait}."
+            raise Refusal(409, "run_cancelled", f"{error} {advice}") from None
+
+    async def _usage(self) -> dict[str, Any]:
+        return usage_body((await self._run.status()).usage)
