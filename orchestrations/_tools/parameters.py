@@ -2,23 +2,28 @@
 
 import inspect
 import json
-import sys
-import typing
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable
+from functools import partial
 from inspect import Parameter
-from types import FrameType, SimpleNamespace, UnionType
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar, Unpack, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
+import typing_extensions
+from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import SchemaError
 
 from runtime_core import ConfigurationError
 
 from .._models.output import problems
 from .._models.schemas import sendable
 from .context import ToolContext
+from .docstrings import Docstring, read_docstring
+from .hints import hint_of, is_context, keys_of, refusal
 from .wrappers import underlying
+
+_LEFT_OUT: Any = object()  # the default of what is passed only if the model gives it
 
 
 class _Schema(GenerateJsonSchema):
@@ -29,45 +34,57 @@ class _Schema(GenerateJsonSchema):
 
 
 class Parameters:
-    """The model neither sees nor sets a `ToolContext`, `*args`, or what a partial has fixed."""
+    """The model neither sees nor sets a `ToolContext`, `*args` with no type, or what a partial has fixed.
 
-    def __init__(self, tool: str, fn: Callable[..., Any], notes: Mapping[str, str | None], *, method: bool) -> None:
+    `description` is what is left of the docstring once its notes on parameters are in `schema`.
+    """
+
+    def __init__(self, tool: str, fn: Callable[..., Any], docstring: str, *, method: bool) -> None:
         target, fixed = underlying(fn)
         try:
             declared = list(inspect.signature(fn).parameters.values())[method:]
-        except ValueError:
-            raise ConfigurationError(f"The tool {tool!r} has no signature: wrap it in a function.") from None
-        self._all = [p for p in declared if p.name not in fixed and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        hints = {p.name: _hint(tool, target, p) for p in self._all}
-        self._context = {name for name, hint in hints.items() if _is_context(hint)}
-        self._reserved = fixed | self._context
-        # Fields have neutral names, as pydantic gives meanings to `model_config`, `schema`, `_x` and others.
-        self._fields = {p.name: f"p{index}" for index, p in enumerate(self._all) if p.name not in self._context}
-        names = {field: name for name, field in self._fields.items()}
-        fields: dict[str, Any] = {
-            self._fields[p.name]: (hints[p.name], ... if p.default is p.empty else p.default)
-            for p in self._all
-            if p.name in self._fields
-        }
-        open_ended = any(p.kind is p.VAR_KEYWORD for p in declared)
-        config = ConfigDict(extra="allow" if open_ended else "forbid", alias_generator=lambda key: names.get(key, key))
-        try:
-            self._model: type[BaseModel] = create_model("Arguments", __config__=config, **fields)
-            self.schema = sendable(self._model.model_json_schema(schema_generator=_Schema))
-        except PydanticUserError as error:
-            culprits = ", ".join(name for name in self._fields if not _has_schema(hints[name]))
+        except ValueError as error:
+            cure = "correct the partial" if "partial object" in str(error) else "wrap it in a function"
             raise ConfigurationError(
-                f"The tool {tool!r} has a parameter with no JSON form ({culprits}): fix it with functools.partial."
-            ) from error
-        del self.schema["title"]
-        for name, schema in self.schema["properties"].items():
-            if note := notes.get(name) or _note(hints.get(name)):
-                schema.setdefault("description", note)
+                f"The tool {tool!r} has no signature ({error.__cause__ or error}): {cure}."
+            ) from None
+        resolved = [each for p in declared if p.name not in fixed for each in _resolved(tool, target, p)]
+        self._all = [p for p in resolved if p.name not in fixed]  # a key of **kwargs may be fixed too
+        open_ended = self._all.pop() if self._all and self._all[-1].kind is Parameter.VAR_KEYWORD else None
+        self._context = {p.name for p in self._all if is_context(p.annotation)}
+        self._reserved = fixed | self._context
+        offered = [p for p in self._all if p.name not in self._context]
+        # The name of each parameter's field in the pydantic model.
+        self._fields = {p.name: f"p{index}" for index, p in enumerate(offered)}
+        try:
+            self._model, self.schema = _arguments_model(offered, open_ended)
+        except Exception as error:
+            refusals = (refusal(tool, p.name, p.annotation, why) for p in offered if (why := _problem(p)))
+            raise next(refusals, ConfigurationError(f"The tool {tool!r} has no JSON Schema: {error}")) from error
+        # The entries of hidden parameters are taken out too: they would only tempt the model.
+        fixed_by_position = inspect.signature(target).parameters.keys() - {p.name for p in declared}
+        docs = read_docstring(docstring, self._fields.keys() | self._reserved | fixed_by_position)
+        self.description = docs.description
+        for p in offered:
+            self._describe(p, docs)
+
+    def _describe(self, parameter: Parameter, docs: Docstring) -> None:
+        alias = self._model.model_fields[self._fields[parameter.name]].validation_alias
+        schema = self.schema["properties"].get(alias if isinstance(alias, str) else parameter.name, {})
+        note, kind = docs.notes.get(parameter.name, ""), docs.types.get(parameter.name, "")
+        # Such as "{'a', 'b'}" or "int, in cents", which say more than the annotation does.
+        if kind and (parameter.annotation is Any or re.search(r"""["'{<>]|\w \w""", kind)):
+            note = f"({kind}) {note}".strip()
+        if note and note != schema.get("description"):
+            schema["description"] = f"{schema.get('description', '')}\n{note}".strip()
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the function's own types. Raises `ValueError`, worded for the model."""
+        # In `limit: int = None` the type does not allow for the default, which the model is shown all the same.
+        nullable = {p.name for p in self._all if p.default is None and p.name in self._fields}
+        given = {name: value for name, value in arguments.items() if value is not None or name not in nullable}
         try:
-            valid = self._model.model_validate_json(json.dumps(arguments))  # as JSON, which strict types allow for
+            valid = self._model.model_validate_json(json.dumps(given))  # as JSON, which strict types allow for
         except Exception as error:
             raise ValueError(problems(error)) from None
         extra = valid.model_extra or {}
@@ -79,55 +96,58 @@ class Parameters:
                 # A plain default is the function's own object, not pydantic's copy: it may be a sentinel.
                 own = p.default is not p.empty and not isinstance(p.default, FieldInfo)
                 values[p.name] = p.default if own and field not in valid.model_fields_set else getattr(valid, field)
-        return values
+        return {name: value for name, value in values.items() if value is not _LEFT_OUT}
 
     def bind(self, values: dict[str, Any], context: ToolContext) -> tuple[list[Any], dict[str, Any]]:
-        keywords = values | dict.fromkeys(self._context, context)
-        return [keywords.pop(p.name) for p in self._all if p.kind is p.POSITIONAL_ONLY], keywords
+        keywords: dict[str, Any] = values | dict.fromkeys(self._context, context)
+        rest = [each for p in self._all if p.kind is p.VAR_POSITIONAL for each in keywords.pop(p.name, ())]
+        last_kind = Parameter.POSITIONAL_OR_KEYWORD if rest else Parameter.POSITIONAL_ONLY
+        return [*(keywords.pop(p.name) for p in self._all if p.kind <= last_kind), *rest], keywords
 
 
-def _hint(tool: str, target: Any, parameter: Parameter) -> Any:
-    """One at a time: a return type that is imported only for type checkers must not matter."""
-    if parameter.annotation is parameter.empty:
-        return Any
-    source = inspect.unwrap(target if inspect.isroutine(target) or inspect.isclass(target) else target.__call__)
-    module = getattr(source, "__globals__", None) or getattr(inspect.getmodule(source), "__dict__", {})
-    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+def _resolved(tool: str, target: Any, parameter: Parameter) -> list[Parameter]:
+    """What the model is offered for one declared parameter, with real types for annotations."""
+    if parameter.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
+        return [parameter.replace(annotation=hint_of(tool, target, parameter))]
     try:
-        return typing.get_type_hints(holder, module, _enclosing_names(source), include_extras=True)["hint"]
-    except NameError as error:
-        if error.name == ToolContext.__name__:
-            return ToolContext
-        raise ConfigurationError(
-            f"The type of {parameter.name!r} in the tool {tool!r} is unknown ({error}): import it at run time."
-        ) from None
+        hint = hint_of(tool, target, parameter)
+    except ConfigurationError:  # the function can be called without these arguments
+        hint = Any
+    if get_origin(hint) in (Unpack, typing_extensions.Unpack) and typing_extensions.is_typeddict(get_args(hint)[0]):
+        return [
+            Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind, default=Parameter.empty if needed else _LEFT_OUT)
+            for name, (kind, needed) in keys_of(get_args(hint)[0]).items()
+        ]
+    typed = hint not in (Any, object) and not _problem(parameter.replace(annotation=hint))
+    if parameter.kind is Parameter.VAR_KEYWORD:
+        return [parameter.replace(annotation=hint if typed else Any)]
+    return [parameter.replace(annotation=list[hint])] if typed else []  # type: ignore[valid-type]
 
 
-def _enclosing_names(function: Any) -> dict[str, Any]:
-    """The locals of the function that is defining this one, which a postponed annotation may name."""
-    code = getattr(function, "__code__", None)
-    frame: FrameType | None = sys._getframe()
-    while frame and code:
-        if any(constant is code for constant in frame.f_code.co_consts):
-            return dict(frame.f_locals)
-        frame = frame.f_back
-    return {}
-
-
-def _is_context(hint: Any) -> bool:
-    if typing.get_origin(hint) in (Annotated, typing.Union, UnionType):
-        return any(map(_is_context, typing.get_args(hint)))
-    return hint is ToolContext
-
-
-def _note(hint: Any) -> str | None:
-    """The text in `Annotated[int, "text"]`."""
-    return next((each for each in getattr(hint, "__metadata__", ()) if isinstance(each, str)), None)
-
-
-def _has_schema(hint: Any) -> bool:
+def _arguments_model(offered: list[Parameter], open_ended: Parameter | None) -> tuple[type[BaseModel], dict[str, Any]]:
+    # Fields have neutral names, as pydantic gives meanings to `model_config`, `schema`, `_x` and others.
+    names = {f"p{index}": p.name for index, p in enumerate(offered)}
+    fields: dict[str, Any] = {}
+    for field, p in zip(names, offered, strict=True):
+        default = _LEFT_OUT if p.kind is p.VAR_POSITIONAL else p.default
+        fields[field] = (p.annotation, Field() if default is p.empty else default)
+    if open_ended and open_ended.annotation is not Any:
+        fields["__pydantic_extra__"] = dict[str, open_ended.annotation]  # type: ignore[name-defined]
+    config = ConfigDict(extra="allow" if open_ended else "forbid", alias_generator=lambda key: names.get(key, key))
+    build: Callable[..., type[BaseModel]] = partial(create_model, "Arguments", **fields)
     try:
-        create_model("Probe", value=(hint, ...)).model_json_schema()
-    except PydanticUserError:
-        return False
-    return True
+        model = build(__config__=config)
+    except SchemaError:  # pydantic's own engine for patterns has no look-ahead
+        model = build(__config__={**config, "regex_engine": "python-re"})
+    schema = sendable(model.model_json_schema(schema_generator=_Schema))
+    del schema["title"]
+    return model, schema
+
+
+def _problem(parameter: Parameter) -> Exception | None:
+    """Why pydantic refuses this parameter, if it does."""
+    try:
+        _arguments_model([parameter], None)
+    except Exception as error:
+        return error
+    return None

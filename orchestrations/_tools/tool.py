@@ -8,8 +8,6 @@ from itertools import pairwise
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-import docstring_parser
-
 from runtime_core import ConfigurationError
 
 from .._callables import call
@@ -74,12 +72,10 @@ class Tool(BaseTool, Generic[P, R]):
         if inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target):
             raise ConfigurationError(f"The tool {name!r} is a generator: return its whole result.")
         self._description = _given_description(fn) if description is None else description
-        docs = docstring_parser.parse(_docstring(fn))
         declared = stand_in(fn)
         self._unbound = _awaits_instance(declared)
-        notes = {param.arg_name: param.description for param in docs.params}
-        self._parameters = Parameters(name, declared, notes, method=self._unbound)
-        description = (docs.description or "").strip() if self._description is None else self._description
+        self._parameters = Parameters(name, declared, _docstring(fn), method=self._unbound)
+        description = self._parameters.description if self._description is None else self._description
         spec = ToolSpec(name=name, description=description, parameters=self._parameters.schema)
         super().__init__(spec, **options_for(fn, self._given))
 
