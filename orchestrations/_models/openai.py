@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urlsplit
@@ -21,16 +22,16 @@ from .prices import Prices, priced
 from .protocol import DEFAULT_RETRIES, ModelRequest, ModelResponse, at_least
 from .reply import ErrorInReply, IncomingReply
 from .responses import Response
+from .servers import server_at
+from .settings import checked, fits_format, merged
 from .text import message_tokens, request_tokens
+from .tool_choice import choice_for
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 _APIS: dict[str, type[IncomingReply]] = {"chat": ChatCompletion, "responses": Response}
 _OPENAI = "https://api.openai.com/v1"
-_OURS = {"model", "messages", "input", "stream"}
-_OF_THE_CLIENT = {"extra_headers", "extra_query"}
-_FOR_TOOLS = ("tool_choice", "parallel_tool_calls")
 _BROKEN_OFF = {"error", "abort", "insufficient_system_resource"}
 _FILTERS = {"content_filter", "safety", "recitation", "blocklist", "prohibited_content", "spii"}
 _CONNECT_TIMEOUT = 20.0
@@ -45,6 +46,7 @@ class OpenAIModel:
         api_key: Defaults to `OPENAI_API_KEY`. Only OpenAI itself needs one.
         client: Your own `AsyncOpenAI` or `AsyncAzureOpenAI`, in place of those two. You close it.
         settings: Fields for the body of each request, standard or not: `{"temperature": 0, "top_k": 20}`.
+            One that contradicts an agent's tool loop is adapted or refused.
         timeout: For how many seconds the server may send nothing of its reply.
         retries: How often a call is made again after an error that may pass.
         context_tokens: The most that a prompt may hold. Without it, the server's first overflow error sets it.
@@ -72,12 +74,7 @@ class OpenAIModel:
             raise ConfigurationError(f"api is 'chat' or 'responses', not {api!r}.")
         if client is not None and (base_url or api_key):
             raise ConfigurationError(f"The model {model!r} has a client: set base_url and api_key on that.")
-        self._settings = dict(settings or {})
-        self._settings |= self._settings.pop("extra_body", {})  # the SDK's name for the same thing
-        if taken := sorted(_OURS & self._settings.keys()):
-            raise ConfigurationError(f"Retinue sets {', '.join(taken)} itself: take that out of settings.")
-        if misplaced := sorted(_OF_THE_CLIENT & self._settings.keys()):
-            raise ConfigurationError(f"settings go in the request's body: for {misplaced[0]}, pass your own client=.")
+        self._settings = checked(settings, api)
         if not (isinstance(rate_limit, RateLimit | None) and isinstance(prices, Prices | None)):
             raise ConfigurationError("rate_limit takes a RateLimit(...), and prices takes Prices(...).")
         at_least(0.001, timeout=timeout)
@@ -106,7 +103,7 @@ class OpenAIModel:
         if self._origin:
             return
         url = self._resolve() if self._given is None else str(getattr(self._given, "base_url", ""))
-        from openai import AsyncOpenAI
+        from openai import AsyncAzureOpenAI, AsyncOpenAI
 
         from .connections import certificates
 
@@ -115,8 +112,12 @@ class OpenAIModel:
         elif not isinstance(self._given, AsyncOpenAI):
             raise ConfigurationError(f"client is an AsyncOpenAI or AsyncAzureOpenAI, not {type(self._given).__name__}.")
         parts = urlsplit(url)
-        self._server = parts.netloc.rpartition("@")[2]
-        place = f"{self._server}{parts.path.rstrip('/')}{self._api.path}"
+        try:
+            self._server = server_at(url, azure=isinstance(self._given, AsyncAzureOpenAI))
+        except ValueError:
+            raise ConfigurationError(f"The base URL of the model {self.model!r} has no valid port.") from None
+        self._address = parts.netloc.rpartition("@")[2]
+        place = f"{self._address}{parts.path.rstrip('/')}{self._api.path}"
         self._origin = f"{self.model}@{blake2b(place.encode(), digest_size=4).hexdigest()}"
 
     def _resolve(self) -> str:
@@ -149,6 +150,24 @@ class OpenAIModel:
 
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelResponse:
         self.prepare()
+        if not (form := self._held_format(request)):
+            return await self._ask(request, on_text)
+        heard: list[str] = []
+        first = await self._ask(request, heard.append)
+        if first.message.tool_calls or fits_format(first.message.content, form):
+            on_text("".join(heard))
+            return first
+        second = await self._ask(replace(request, tools=()), on_text)
+        return second.model_copy(update={"usage": first.usage + second.usage})
+
+    def _held_format(self, request: ModelRequest) -> dict[str, Any] | None:
+        """The settings' `response_format`, if it must wait for the answer: a server's grammar would bar the tools."""
+        form = self._settings.get("response_format")
+        if not request.tools or request.output_type or self._server.is_openai:
+            return None
+        return form if isinstance(form, dict) and form.get("type") in ("json_object", "json_schema") else None
+
+    async def _ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelResponse:
         from openai import APIConnectionError, APIError, APIStatusError
 
         from .connections import BROKEN
@@ -170,7 +189,7 @@ class OpenAIModel:
                 error = ModelError(f"{self.model} sent nothing for {self._timeout:g} s.", retryable=True)
             except (APIConnectionError, *BROKEN) as lost:
                 cause = scrubbed(str(lost.__cause__ or "") or str(lost), _secrets(client))
-                error = ModelError(f"The connection to {self.model} at {self._server} failed: {cause}", retryable=True)
+                error = ModelError(f"The connection to {self.model} at {self._address} failed: {cause}", retryable=True)
             except (APIError, ErrorInReply) as reported:
                 error = self._failure(client, None, reported.body, {})
             except (_Garbled, json.JSONDecodeError):
@@ -185,16 +204,12 @@ class OpenAIModel:
 
     def _body(self, request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
         messages = normalised(request.messages, self._origin, system_role="no_system_role" not in dialect.adjustments)
-        body = self._api.body(request, messages, dialect, self._stream)
-        for name, value in self._settings.items():
-            if isinstance(value, dict) and isinstance(body.get(name), dict):
-                body[name] = {**value, **body[name]}
-            elif isinstance(value, list) and name in body:
-                body[name] = body[name] + value
-            else:
-                body[name] = value
-        for name in () if "tools" in body else _FOR_TOOLS:
-            body.pop(name, None)
+        ours = self._api.body(request, messages, dialect, self._stream)
+        body = merged(ours, self._settings, own_format=bool(request.output_type or self._held_format(request)))
+        if choice := choice_for(request, body.pop("tool_choice", None)):
+            body["tool_choice"] = choice
+        if not self._stream or "no_stream_options" in dialect.adjustments:
+            body.pop("stream_options", None)
         return {"model": self.model, "stream": self._stream, **body}
 
     async def _exchange(self, client: "AsyncOpenAI", body: dict[str, Any], reply: IncomingReply) -> None:

@@ -11,6 +11,7 @@ from .protocol import ModelRequest
 from .reply import ErrorInReply, IncomingReply, PartialCall, argument_text
 
 _ENDS = {"response.completed", "response.incomplete", "response.failed"}
+_UNFINISHED = {"queued", "in_progress", "cancelled"}
 
 
 class Response(IncomingReply):
@@ -48,6 +49,8 @@ class Response(IncomingReply):
     def _end(self, response: dict[str, Any]) -> None:
         if response.get("error") or response.get("status") == "failed":
             raise ErrorInReply(response.get("error"))
+        if response.get("status") in _UNFINISHED:
+            return
         streamed = bool(self.texts)
         for index, item in enumerate(response.get("output") or ()):
             if item["type"] == "function_call":

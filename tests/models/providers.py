@@ -63,7 +63,7 @@ def check_arrays(schema):
 class Provider:
     """OpenAI's Chat Completions. A reply is text, a list of `(tool, arguments)`, a `Status`, `Raw`, or a function."""
 
-    path = "/v1/chat/completions"
+    api, path = "chat", "/v1/chat/completions"
     fields = frozenset({"role", "content", "tool_calls", "tool_call_id"})
 
     def __init__(self, *script, default=None, window=None, port=0):
@@ -86,7 +86,7 @@ class Provider:
         await self._runner.cleanup()
 
     def model(self, name="m", **options):
-        return OpenAIModel(name, base_url=self.url, **options)
+        return OpenAIModel(name, base_url=self.url, api=self.api, **options)
 
     async def _handle(self, request):
         body = await request.json()
@@ -300,10 +300,7 @@ class Mistral(Provider):
 
 
 class Responses(Provider):
-    path = "/v1/responses"
-
-    def model(self, name="m", **options):
-        return super().model(name, api="responses", **options)
+    api, path = "responses", "/v1/responses"
 
     def check(self, body):
         items = body["input"]
@@ -313,7 +310,8 @@ class Responses(Provider):
         require(calls == results, "No tool output found for a function call.")
         reasoning = {item["encrypted_content"] for item in items if item["type"] == "reasoning"}
         require(reasoning <= self.issued, "The encrypted content could not be verified.")
-        require(all("name" in tool for tool in body.get("tools", ())), "Missing required parameter: 'tools[0].name'.")
+        functions = [tool for tool in body.get("tools", ()) if tool["type"] == "function"]
+        require(all("name" in tool for tool in functions), "Missing required parameter: 'tools[0].name'.")
         if (form := body.get("text", {}).get("format", {})).get("strict"):
             check_strict(form["schema"])
 
