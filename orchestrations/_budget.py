@@ -20,6 +20,10 @@ class Budget(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     time: float | None = Field(None, gt=0)
 
 
+def limits_usage(budget: Budget | None) -> bool:
+    return budget is not None and (budget.tokens is not None or budget.cost is not None)
+
+
 def check(budget: Budget | None, spent: Usage) -> None:
     if budget and budget.tokens is not None and spent.total_tokens >= budget.tokens:
         raise BudgetExceeded("token_budget")

@@ -2,10 +2,12 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, JsonValue
+from pydantic import Field, JsonValue
+
+from ._values import Value
 
 
-class ToolCall(BaseModel, frozen=True):
+class ToolCall(Value, frozen=True):
     """`arguments` is the JSON text that the model wrote."""
 
     id: str
@@ -13,7 +15,7 @@ class ToolCall(BaseModel, frozen=True):
     arguments: str = "{}"
 
 
-class ChatMessage(BaseModel, frozen=True):
+class ChatMessage(Value, frozen=True):
     """`name` is the author. On a tool result it is the agent that called the tool."""
 
     role: Literal["system", "user", "assistant", "tool"] = "user"
@@ -33,7 +35,7 @@ class ChatMessage(BaseModel, frozen=True):
         return self.content
 
 
-class Usage(BaseModel, frozen=True):
+class Usage(Value, frozen=True):
     """`cost` is in the currency of the prices given to the models, and None without prices."""
 
     model_calls: int = 0

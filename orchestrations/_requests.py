@@ -5,11 +5,12 @@ from typing import Literal, TypeAlias
 from pydantic import BaseModel, Field, JsonValue
 
 from ._errors import InvalidAnswer
+from ._values import Value
 
 RequestKind: TypeAlias = Literal["approval", "input", "review", "plan"]
 
 
-class Answer(BaseModel, frozen=True):
+class Answer(Value, frozen=True):
     """What each kind of request takes:
 
     - `approval`: `approve=True`, optionally with other `arguments`; or `approve=False`, with `text` as the reason.
@@ -22,7 +23,7 @@ class Answer(BaseModel, frozen=True):
     arguments: dict[str, JsonValue] | None = None
 
 
-class Deadline(BaseModel, frozen=True, allow_inf_nan=False):
+class Deadline(Value, frozen=True, allow_inf_nan=False):
     """After `seconds`, a request gets `default`. Without one, an approval is denied, and otherwise the run fails."""
 
     seconds: float = Field(gt=0)
@@ -37,6 +38,8 @@ class Question(BaseModel, frozen=True):
     agent: str | None = None
     tool: str | None = None
     arguments: dict[str, JsonValue] | None = None
+    parameters: dict[str, JsonValue] | None = None
+    """The JSON Schema of the tool's arguments, which edited ones must fit."""
     deadline: Deadline | None = None
 
 

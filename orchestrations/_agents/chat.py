@@ -2,17 +2,15 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
-from itertools import count
 from typing import Any
 
 from pydantic import BaseModel
 
 from runtime_core import ConfigurationError
 
-from .._errors import InvalidOutput, ModelError
 from .._messages import ChatMessage
-from .._models.output import checked_output, format_instructions
-from .._models.protocol import Model, ModelRequest, ModelResponse, at_least, check_model, prepare
+from .._models.output import format_instructions
+from .._models.protocol import Model, at_least, check_model, prepare
 from .._tools.base import BaseTool
 from .._tools.mcp import MCPServer
 from .._tools.tool import Tool
@@ -20,11 +18,9 @@ from .member import Agent, Member, MemberTool
 from .middleware import Middleware
 from .summaries import Summaries
 from .tool_calls import ToolRunner
+from .tool_loop import ToolLoop
 from .turn import AgentTurn
 from .window import Window
-
-_REPAIRS = 2
-_LAST_ROUND = ChatMessage(content="You have no tool calls left. Answer now, with what you know.")
 
 
 class ChatAgent(Agent):
@@ -113,58 +109,15 @@ class ChatAgent(Agent):
         output_type = turn.output_type or self.output_type
         summaries = Summaries(turn, self._summarizer, self._middleware) if self._summarizer else None
         window = Window(turn, self.model, self._middleware, self.context_tokens, summaries)
-        prompt = self._opening(turn, output_type)
-        said: list[ChatMessage] = []
-        rejected: list[str] = []
-        rounds = 0
-        for number in count():
-            step = f"model.{number}"
-            # A repair needs no tools, and without them the server can enforce the format.
-            offer = [*turn.signals] if rejected else [*specs, *turn.signals]
-            request = ModelRequest(agent=self.name, messages=prompt, tools=offer, output_type=output_type)
-            reply = self._signed(await window.ask(step, request))
-            if not reply.tool_calls:
-                if output_type is None:
-                    return [*said, reply]
-                try:
-                    return [*said, _checked(turn, reply, output_type)]
-                except ValueError as problem:
-                    rejected.append(step)
-                    if len(rejected) > _REPAIRS:
-                        for name in rejected:
-                            turn.forget(name)
-                        raise InvalidOutput(f"The answer does not fit {output_type.__name__}: {problem}") from None
-                    prompt = [
-                        *prompt,
-                        reply,
-                        ChatMessage(content=f"That answer cannot be used: {problem}. Answer again."),
-                    ]
-                    continue
-            called = {call.name for call in reply.tool_calls}
-            if rounds == self.max_tool_rounds and not called <= signals:
-                turn.forget(step)
-                break
-            rounds += 1
-            rejected.clear()
-            runner = ToolRunner(turn, tools, self._middleware, self.max_result_chars)
-            exchange = [reply, *await runner.run(f"tool.{number}", reply.tool_calls)]
-            said += exchange
-            if called & signals:
-                return said
-            prompt = [*prompt, *exchange, *([_LAST_ROUND] if rounds == self.max_tool_rounds else ())]
-        raise ModelError(f"The model was still calling tools after {rounds} rounds: raise max_tool_rounds.")
+        runner = ToolRunner(turn, tools, self._middleware, self.max_result_chars)
+        loop = ToolLoop(turn, window, runner, specs, output_type, self.max_tool_rounds)
+        return await loop.run(self._opening(turn, output_type))
 
     def _opening(self, turn: AgentTurn, output_type: type[BaseModel] | None) -> list[ChatMessage]:
         form = format_instructions(output_type) if output_type else ""
         system = "\n\n".join(filter(None, (self.instructions, turn.instructions, form)))
         seen = turn.view.for_model()
         return [ChatMessage(role="system", content=system), *seen] if system else seen
-
-    def _signed(self, response: ModelResponse) -> ChatMessage:
-        update: dict[str, Any] = {"role": "assistant", "name": self.name}
-        if response.finish_reason == "length":
-            update["metadata"] = {**response.message.metadata, "truncated": True}
-        return response.message.model_copy(update=update)
 
 
 def _as_tool(given: Callable[..., Any] | MemberTool) -> BaseTool | MemberTool:
@@ -174,15 +127,3 @@ def _as_tool(given: Callable[..., Any] | MemberTool) -> BaseTool | MemberTool:
     if tool._unbound:
         raise ConfigurationError(f"The tool {tool.name!r} is a method: take it from an instance, not from its class.")
     return tool
-
-
-def _checked(turn: AgentTurn, reply: ChatMessage, output_type: type[BaseModel]) -> ChatMessage:
-    try:
-        output, text = checked_output(reply.content, output_type)
-    except ValueError:
-        if reply.metadata.get("truncated"):
-            raise ValueError("it was cut off at the token limit, so it must be shorter") from None
-        raise
-    if turn.check_output:
-        turn.check_output(output)
-    return reply.model_copy(update={"content": text})

@@ -1,7 +1,6 @@
 """One model call as a step: the only place where it is limited, retried, or handed to a fallback."""
 
 import asyncio
-import os
 import random
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -23,6 +22,11 @@ _LONGEST_RETRY_AFTER = 300.0
 _RATE_LIMIT_PATIENCE = 2  # a 429 passes by waiting, so it gets this many times the retries
 
 
+class _Recorded(ModelResponse, frozen=True):
+    counted: bool = False
+    """False in a step of release 1.0, which counted usage only when a turn ended."""
+
+
 class _LastWord(Exception):
     """Carries a reply out of its step unrecorded, which saves the turn a round trip."""
 
@@ -42,23 +46,37 @@ async def call_model(
 ) -> ModelResponse:
     """With `ends_turn`, a reply without tool calls is recorded by the commit that follows it at once."""
     call = _Call(turn, step, model, stream and not any(map(holds_text, middleware)))
+    remarks = turn.answers is not None  # a manager's deliberation is not shown
+    spending = turn.spending
 
-    async def run() -> ModelResponse:
+    async def run() -> _Recorded:
         response = await call.run(request, middleware)
         if ends_turn and not response.message.tool_calls:
             raise _LastWord(response)
-        return response
+        await spending.count_in_step(response.usage)
+        if remarks and response.message.content and _leads_on(turn, response):
+            turn.emit("remark", response.message.content, attempt=call.attempt, step=step)
+        return _Recorded(**dict(response), counted=True)
 
     try:
-        response = await turn.step(step, run, returns=ModelResponse)
+        recorded = await turn.step(step, run, returns=_Recorded)
     except _LastWord as last:
-        response = last.response
+        spending.count_at_commit(last.response.usage)
+        return last.response
     except Exception:
         if call.spent:  # paid for, though nothing is recorded
-            turn.charge(f"{step}.{os.urandom(4).hex()}", call.spent)
+            spending.count_at_commit(call.spent)
         raise
-    turn.charge(step, response.usage)
-    return response
+    if not (recorded.counted or turn.prefix + step in spending.already_counted):
+        await turn.step(f"{step}.counted", partial(spending.count_in_step, recorded.usage))
+    spending.check_prices(recorded.usage)
+    return recorded
+
+
+def _leads_on(turn: AgentTurn, response: ModelResponse) -> bool:
+    """Whether the turn goes on after this reply, so that its text is not the turn's message."""
+    called = {call.name for call in response.message.tool_calls}
+    return bool(called) and called.isdisjoint(signal.name for signal in turn.signals)
 
 
 def backoff(failures: int) -> float:
@@ -86,7 +104,7 @@ class _Call:
         return response.model_copy(update={"usage": self.spent or Usage()})
 
     async def _until_answered(self, request: ModelRequest) -> ModelResponse:
-        self.turn.check_budget()
+        await self.turn.spending.check_budget()
         hopeful = list(self.model.models) if isinstance(self.model, FallbackModel) else [self.model]
         final: list[ModelError] = []
         failures = 0

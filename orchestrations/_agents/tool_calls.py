@@ -2,27 +2,30 @@
 
 import asyncio
 import json
-import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
-from .. import _callables
-from .._errors import describe
 from .._messages import ChatMessage, ToolCall
 from .._models.text import clip, storable
-from .._requests import Answer, Question
-from .._tools.base import BaseTool, ToolFailed
-from .._tools.context import ToolContext
+from .._tools.base import BaseTool
+from .approvals import DENIED, NOT_REPEATED, Approval, NotAllowed
 from .member import MemberTool
 from .middleware import Middleware
-from .model_call import backoff
-from .probes import probes
+from .tool_arguments import read_arguments
+from .tool_tries import Tries
 from .turn import AgentTurn, Delegation, Paused
 
-logger = logging.getLogger("retinue.tools")
+_EDITED = "A person changed the arguments to"
+_SURPRISES = ("Error:", DENIED, NOT_REPEATED, _EDITED)
+_BYTES_PER_CHARACTER = 4  # at most, in UTF-8
+
+
+class ToolResult(NamedTuple):
+    text: str
+    surprising: bool
+    """Whether the call did not go as the model asked: it failed, was denied, or a person changed it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,177 +35,73 @@ class ToolRunner:
     middleware: Sequence[Middleware]
     longest_result: int
 
-    async def run(self, step: str, calls: Sequence[ToolCall]) -> list[ChatMessage]:
+    async def run(self, step: str, calls: Sequence[ToolCall]) -> list[ToolResult]:
         """A result for every call. If one call pauses or fails the turn, the others finish first."""
         pending = [self._result(f"{step}.{index}", call) for index, call in enumerate(calls)]
         results = await asyncio.gather(*pending, return_exceptions=True) if pending[1:] else [await pending[0]]
         for result in sorted(results, key=lambda result: isinstance(result, Paused)):
             if isinstance(result, BaseException):
                 raise result
+        return [result for result in results if isinstance(result, ToolResult)]
+
+    def messages(self, step: str, calls: Sequence[ToolCall], texts: Sequence[str]) -> list[ChatMessage]:
+        """Each names its turn and step, as the call's events do."""
         return [
-            ChatMessage(role="tool", name=self.turn.view.agent, tool_call_id=call.id, content=str(result))
-            for call, result in zip(calls, results, strict=True)
+            ChatMessage(
+                role="tool",
+                name=self.turn.view.agent,
+                tool_call_id=call.id,
+                content=text,
+                metadata={"turn": self.turn.name, "step": f"{step}.{index}"},
+            )
+            for index, (call, text) in enumerate(zip(calls, texts, strict=True))
         ]
 
-    async def _result(self, step: str, call: ToolCall) -> str:
+    async def _result(self, step: str, call: ToolCall) -> ToolResult:
         if any(signal.name == call.name for signal in self.turn.signals):
-            return "Done."
-        return await self.turn.step(step, partial(self._outcome, step, call))
+            return ToolResult("Done.", False)
+        recorded = await self.turn.step(step, partial(self._recorded, step, call))
+        # Release 1.0 recorded the text alone.
+        text, failed = (recorded, False) if isinstance(recorded, str) else recorded
+        return ToolResult(text, failed or text.startswith(_SURPRISES))
 
-    async def _outcome(self, step: str, call: ToolCall) -> str:
+    async def _recorded(self, step: str, call: ToolCall) -> str | tuple[str, bool]:
+        text, failed = await self._outcome(step, call)
+        text = self._fitted(text)
+        self.turn.emit("tool_result", text, tool=call.name, step=step, id=call.id)
+        return text, failed
+
+    async def _outcome(self, step: str, call: ToolCall) -> tuple[str, bool]:
         tool = self.tools.get(call.name)
         if tool is None:
             known = ", ".join([*self.tools, *(signal.name for signal in self.turn.signals)]) or "none"
-            return self._refused(step, call, f"you have no tool called {call.name!r}. Your tools are: {known}.")
+            return f"Error: you have no tool called {call.name!r}. Your tools are: {known}.", True
         try:
-            arguments = _arguments(call)
+            arguments = read_arguments(call)
             valid = tool._validate(arguments)
         except ValueError as problem:
-            return self._refused(step, call, f"the arguments do not fit. {problem}")
+            return f"Error: the arguments do not fit. {problem}", True
         if isinstance(tool, MemberTool):
+            if not self.turn.recorded(f"{step}.begun"):  # else the turn is being run again, to take the answer
+                await self._begin(step, call, arguments)
             answer = self.turn.need(step, Delegation(member=tool.member.name, task=valid["task"]))
-            return self._fitted(f"{'' if answer.approve else 'Error: '}{answer.text or ''}")
-        note = ""
-        for answer in await self._permissions(step, tool, arguments, valid):
-            if not answer.approve:
-                return self._fitted(answer.text or "")
-            if answer.arguments is not None:
-                arguments = answer.arguments
-                note = f"A person changed the arguments to {json.dumps(arguments, ensure_ascii=False)}.\n"
-        self.turn.emit("tool_call", tool=tool.name, arguments=arguments, step=step)
-        result = self._fitted(note + await self._through_middleware(step, call, tool, arguments))
-        self.turn.emit("tool_result", result, tool=tool.name, step=step)
-        return result
+            return f"{'' if answer.approve else 'Error: '}{answer.text or ''}", not answer.approve
+        approval = Approval(self.turn, step, tool, arguments)
+        try:
+            await approval.obtain(valid)
+        except NotAllowed as refusal:
+            return str(refusal), True
+        await self._begin(step, call, approval.arguments)
+        tries = Tries(self.turn, step, call, tool)
+        note = f"{_EDITED} {json.dumps(approval.arguments, ensure_ascii=False)}.\n" if approval.edited else ""
+        return note + await tries.run(approval.arguments, self.middleware), tries.failed
 
-    def _refused(self, step: str, call: ToolCall, reason: str) -> str:
-        result = self._fitted(f"Error: {reason}")
-        self.turn.emit("tool_result", result, tool=call.name, step=step)
-        return result
+    async def _begin(self, step: str, call: ToolCall, arguments: dict[str, Any]) -> None:
+        """The call is on record before it can have an effect, so no crash or cancel keeps it out of the transcript."""
+        self.turn.emit("tool_call", tool=call.name, arguments=arguments, step=step, id=call.id)
+        await self.turn.note(f"{step}.begun")
 
     def _fitted(self, result: str) -> str:
-        return storable(clip(result, self.longest_result))
-
-    async def _permissions(
-        self, step: str, tool: BaseTool, arguments: dict[str, Any], valid: dict[str, Any]
-    ) -> list[Answer]:
-        """What people said of this call, in order. A refusal comes last, with what the model is told as its text."""
-        turn, answers = self.turn, list[Answer]()
-
-        def agrees(name: str, prompt: str, refusal: str) -> bool:
-            shown = next((each.arguments for each in reversed(answers) if each.arguments is not None), arguments)
-            question = Question(kind="approval", prompt=prompt, tool=tool.name, arguments=shown, deadline=tool.deadline)
-            answer = turn.need(name, question)
-            answers.append(answer if answer.approve else Answer(text=f"{refusal} {answer.text or ''}".strip()))
-            return bool(answer.approve)
-
-        # An answer counts even if today's code would not have asked.
-        asks = step in (turn.answers or ()) or await self._needs_approval(step, tool, valid)
-        if asks and not agrees(
-            step, f"May {turn.view.agent} call {tool.name}?", "This call was denied, and did not run."
-        ):
-            return answers
-        for number in () if tool.repeatable else count():
-            if not turn.recorded(started := f"{step}.started.{number}"):
-                await turn.step(started, _nothing)
-                break
-            prompt = f"A call of {tool.name} was interrupted, and may or may not have taken effect. Run it again?"
-            refusal = "This call was interrupted and was not run again. It may or may not have taken effect."
-            if not agrees(f"{step}.again.{number}", prompt, refusal):
-                break
-        return answers
-
-    async def _needs_approval(self, step: str, tool: BaseTool, valid: dict[str, Any]) -> bool:
-        predicate = tool.requires_approval
-        if not callable(predicate):
-            return bool(predicate)
-
-        async def decide() -> bool:
-            try:
-                return bool(await _callables.call(predicate, dict(valid)))
-            except Exception:
-                logger.warning("requires_approval of %r raised, so a person is asked", tool.name, exc_info=True)
-                return True
-
-        return await self.turn.step(f"{step}.asks", decide)
-
-    async def _through_middleware(self, step: str, call: ToolCall, tool: BaseTool, arguments: dict[str, Any]) -> str:
-        turn = self.turn
-        ctx = ToolContext(
-            run_id=turn.run_id, agent=turn.view.agent, idempotency_key=turn.key(step), metadata=turn.metadata
-        )
-        proceed: Callable[[dict[str, Any]], Awaitable[str]] = partial(self._tries, call, tool, ctx)
-        for each in reversed(self.middleware):
-            proceed = partial(_through, each, tool.name, ctx, proceed)
-        return await proceed(arguments)
-
-    async def _tries(self, call: ToolCall, tool: BaseTool, ctx: ToolContext, arguments: dict[str, Any]) -> str:
-        failures = 0
-        while True:
-            try:  # afresh: a person or a middleware may have changed the arguments, or the last try its copy
-                valid = tool._validate(arguments)
-            except ValueError as problem:
-                return f"Error: the arguments do not fit. {problem}"
-            proceed: Callable[[], Awaitable[str]] = partial(_try, tool, valid, ctx)
-            for probe in probes(self.turn.runtime):
-                proceed = partial(probe.tool_call, self.turn.view.agent, call, proceed)
-            try:
-                return await proceed()
-            except Exception as error:
-                # The type alone: the text may hold what a middleware is there to redact.
-                logger.info("The tool %r raised %s in run %r", tool.name, type(error).__name__, ctx.run_id)
-                logger.debug("The traceback of %r", tool.name, exc_info=True)
-                failures += 1
-                if failures > tool.retries:
-                    return f"Error: {describe(error)}"
-            await asyncio.sleep(backoff(failures))
-
-
-async def _try(tool: BaseTool, valid: dict[str, Any], ctx: ToolContext) -> str:
-    limit = asyncio.timeout(tool.timeout)
-    try:
-        async with limit:
-            return await tool._run(valid, ctx)
-    except TimeoutError:
-        if not limit.expired():
-            raise
-        raise ToolFailed(f"{tool.name} timed out after {tool.timeout:g} s. It may still have taken effect.") from None
-    except asyncio.CancelledError:
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise
-        raise ToolFailed(f"Something that {tool.name} waited for was cancelled.") from None
-    except SystemExit as error:  # as from argparse; it would end the worker, and then the next one
-        raise ToolFailed(f"{tool.name} exited with {error.code!r}.") from None
-
-
-async def _through(
-    middleware: Middleware,
-    name: str,
-    ctx: ToolContext,
-    proceed: Callable[[dict[str, Any]], Awaitable[str]],
-    arguments: dict[str, Any],
-) -> str:
-    result = await middleware.on_tool_call(name, arguments, ctx, proceed)
-    if not isinstance(result, str):
-        raise TypeError(f"{type(middleware).__name__}.on_tool_call must return a string.")
-    return result
-
-
-async def _nothing() -> None:
-    pass
-
-
-def _arguments(call: ToolCall) -> dict[str, Any]:
-    try:
-        arguments = json.loads(call.arguments.strip() or "{}", strict=False, parse_int=_integer, parse_constant=str)
-        # What cannot be stored, such as half a surrogate pair, could not be shown in an event or a request.
-        arguments = json.loads(storable(json.dumps(arguments, ensure_ascii=False)))
-    except (ValueError, RecursionError):
-        arguments = ""
-    if not isinstance(arguments, dict | None):
-        raise ValueError("They are not one complete JSON object.")
-    return arguments or {}
-
-
-def _integer(digits: str) -> int | str:
-    """Beyond 64 bits it stays text, which can be stored, and which an `int` parameter still takes."""
-    return int(digits) if -(2**63) <= int(digits) < 2**63 else digits
+        """A result that could not be recorded would be paid for again."""
+        text, allowed = storable(clip(result, self.longest_result)), self.turn.runtime.limits.message_size // 2
+        return text if len(text.encode()) <= allowed else clip(text, allowed // _BYTES_PER_CHARACTER)

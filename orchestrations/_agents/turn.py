@@ -9,11 +9,10 @@ from pydantic import BaseModel, JsonValue
 
 from runtime_core import ConfigurationError, MessageContext, Runtime
 
-from .. import _budget
-from .._budget import Budget
-from .._messages import Usage
+from .._callables import resolved
 from .._models.protocol import ToolSpec
 from .._requests import Answer, Question
+from .spending import Spending
 from .view import View
 
 T = TypeVar("T")
@@ -38,38 +37,46 @@ class AgentTurn:
     ctx: MessageContext
     run_id: str
     scope: str
+    name: str
+    """As in its events. With the agent's name, it is unique in the conversation."""
     place: str
     """Names this turn for good: through crashes, pauses and retries, and differently in a fork."""
     view: View
+    spending: Spending
     metadata: Mapping[str, JsonValue]
     emit: Callable[..., None]
     """`emit(type, text="", *, attempt=None, **data)` adds an event now."""
     instructions: str = ""
     signals: Sequence[ToolSpec] = ()
     """Tools of the pattern's own. A call to one ends the turn, with no further model call."""
+    final_signals: Sequence[str] = ()
+    """Those of them that offer the reply's text as the answer."""
     output_type: type[BaseModel] | None = None
     check_output: Callable[[Any], object] | None = None
     """Raises `ValueError`, worded for the model, if a well-formed output is still wrong."""
     answers: Mapping[str, Answer] | None = None
     """None where a turn cannot pause."""
-    budget: Budget | None = None
-    spent: Usage = field(default_factory=Usage)
-    paid: Sequence[str] = ()
     prefix: str = ""
     needs: dict[str, Question | Delegation] = field(default_factory=dict)
-    charges: dict[str, Usage] = field(default_factory=dict)
     forgotten: set[str] = field(default_factory=set)
 
     @property
     def commits(self) -> bool:
         """Whether the agent's answer is sure to be committed: an advisor's is not, and a cost budget may refuse it."""
-        return self.answers is not None and not (self.budget and self.budget.cost is not None)
+        return self.answers is not None and not self.spending.needs_prices
 
     async def step(self, name: str, fn: Callable[[], Awaitable[T]], *, returns: Any = None) -> T:
         return await self.ctx.step(self.prefix + name, fn, returns=returns)
 
+    async def note(self, name: str) -> None:
+        """Record a step without a result. When this returns, the events so far are stored, and the run is live."""
+        await self.step(name, lambda: resolved(None))
+
     def recorded(self, name: str) -> bool:
         return self.prefix + name in self.ctx.steps
+
+    def recorded_any(self, start: str) -> bool:
+        return any(name.startswith(self.prefix + start) for name in self.ctx.steps)
 
     def forget(self, name: str) -> None:
         """Leave a step out of a retry of the run, which would otherwise fail on the same result again."""
@@ -88,17 +95,3 @@ class AgentTurn:
             self.needs[name] = need
             raise Paused
         return self.answers[name]
-
-    def check_budget(self) -> None:
-        _budget.check(self.budget, self.spent)
-
-    def charge(self, step: str, usage: Usage) -> None:
-        """Count a step's usage, whether it ran now or was replayed. It reaches the run's total once."""
-        if self.prefix + step in self.paid:
-            return
-        self.charges[self.prefix + step] = usage
-        self.spent += usage
-        if self.budget and self.budget.cost is not None and usage.cost is None and usage.model_calls:
-            raise ConfigurationError(
-                f"The run has a cost budget, but the model of {self.view.agent!r} has no prices: pass it prices=."
-            )

@@ -9,11 +9,12 @@ from pydantic import BaseModel
 from runtime_core import ConfigurationError
 
 from .._messages import ChatMessage, Usage
+from .._values import Value
 
 DEFAULT_RETRIES = 4
 
 
-class ToolSpec(BaseModel, frozen=True):
+class ToolSpec(Value, frozen=True):
     """A tool as a model sees it. `parameters` is a JSON Schema."""
 
     name: str
@@ -31,7 +32,7 @@ class ModelRequest:
     output_type: type[BaseModel] | None = None
 
 
-class ModelResponse(BaseModel, frozen=True):
+class ModelResponse(Value, frozen=True):
     """A `finish_reason` of `length` says that the message is cut short."""
 
     message: ChatMessage

@@ -22,7 +22,12 @@ class Speak:
     instructions: str = ""
     """Added to the agent's own, for this turn."""
     signals: Sequence[ToolSpec] = ()
-    """Tools that end the turn when called. The calls come back as the reply's `tool_calls`."""
+    """Tools that end the turn when called. The calls come back as the reply's `tool_calls`.
+
+    If another call in the same reply fails, the model is told, and the turn goes on.
+    """
+    final_signals: Sequence[str] = ()
+    """The names of those that offer the reply's text as the answer, which must then fit the agent's `output_type`."""
     tool_history: ToolHistory = "own"
     hidden_tools: Sequence[str] = ()
     """Tools whose earlier calls the member does not see."""
@@ -30,7 +35,7 @@ class Speak:
 
 @dataclass(frozen=True, slots=True)
 class SpeakAll:
-    """These members take a turn at once, and `on_replies` follows."""
+    """These members take a turn at once, and `on_replies` follows. One that is named twice takes two."""
 
     members: Sequence[str]
     _: KW_ONLY

@@ -104,11 +104,9 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
         """Start a run, and return at once. The callbacks among the options run while `get()` waits."""
         from .._runs.hosting.invoke import invoke
 
-        takes, gives = declared_types(self, Orchestration)
+        takes, _ = declared_types(self, Orchestration)
         if takes and isinstance(task, Mapping):
             task = takes.model_validate(task)
-        if gives:
-            self._options.setdefault("output_transform", partial(read_output, gives))
         return await invoke(
             self,
             task,
@@ -129,6 +127,14 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
 
     def _info(self) -> MemberInfo:
         return super()._info().model_copy(update={"edges": list(self.edges())})
+
+    def _output_transform(self) -> Callable[[Any], Any] | None:
+        _, gives = declared_types(self, Orchestration)
+        return self._options.get("output_transform") or (partial(read_output, gives) if gives else None)
+
+    def _transforms(self) -> list[str]:
+        """The names of the options that change a task or a result, which only `invoke` applies."""
+        return [name for name in ("input_transform", "output_transform") if self._options.get(name)]
 
     def _human_response(self, transcript: ReadTranscript) -> Callable[[Request], Any] | None:
         """The function that answers a run's requests in the process that called `invoke`, if there is one."""

@@ -12,6 +12,7 @@ from .._callables import call
 from .._errors import InvalidOutput
 from .._messages import ChatMessage
 from .._models.protocol import Model
+from .._values import Value
 from .history import ChatHistory, Condition, last_answer
 from .members import Who
 from .speakers import listed, match_speaker, roster
@@ -25,17 +26,17 @@ _MODERATE = (
 )
 
 
-class BooleanResult(BaseModel, frozen=True):
+class BooleanResult(Value, frozen=True):
     result: bool
     reason: str = ""
 
 
-class StringResult(BaseModel, frozen=True):
+class StringResult(Value, frozen=True):
     result: str
     reason: str = ""
 
 
-class MessageResult(BaseModel, frozen=True):
+class MessageResult(Value, frozen=True):
     result: ChatMessage
     reason: str = ""
 

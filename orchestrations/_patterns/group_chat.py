@@ -69,7 +69,7 @@ class GroupChatOrchestration(Orchestration[TIn, TOut]):
         return await self._step(state, team, ChatMessage(content=answer.text or ""), may_ask=False)
 
     async def _step(self, state: GroupChatState, team: Team, last: ChatMessage | None, *, may_ask: bool) -> Action:
-        manager = self._manager._restored(state.manager, self._fields)
+        manager = self._manager._for_one_turn(state.manager, self._fields)
         action = await self._decide(manager, state, team, last, may_ask)
         state.manager = manager._saved(self._fields)
         return action

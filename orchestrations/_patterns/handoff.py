@@ -208,6 +208,7 @@ class HandoffOrchestration(Orchestration[TIn, TOut]):
             state.speaker,
             instructions=self._instructions,
             signals=[*transfers, _COMPLETE],
+            final_signals=[_COMPLETE.name],
             tool_history="none" if self._filter == "tools" else "all",
             hidden_tools=[*tools.values(), _COMPLETE.name] if self._filter == "handoffs" else (),
         )

@@ -104,7 +104,7 @@ class _ManagerDecision:
     """One decision of one run."""
 
     def __init__(self, pattern: MagenticOrchestration, state: MagenticState, team: Team) -> None:
-        self.manager = pattern._manager._restored(state.manager, pattern._fields)
+        self.manager = pattern._manager._for_one_turn(state.manager, pattern._fields)
         self._pattern = pattern
         self._state = state
         self._team = team

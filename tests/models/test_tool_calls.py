@@ -13,6 +13,7 @@ from orchestrations import (
     ChatAgent,
     ChatMessage,
     Client,
+    InvalidAnswer,
     Middleware,
     ModelResponse,
     RunFailed,
@@ -102,13 +103,15 @@ async def test_denials_and_edits_reach_the_model(start):
     run = await start(calling(*(call("pay", amount=amount) for amount in (1, 2, 3)), tools=[pay]))
     await next_event(run, "request")
     ids = {request.arguments["amount"]: request.id for request in (await run.status()).requests}
-    await run.answer(ids[3], approve=True, arguments={"amount": "lots"})
+    with pytest.raises(InvalidAnswer, match="amount: 'lots' is not of type 'integer'"):
+        await run.answer(ids[3], approve=True, arguments={"amount": "lots"})
+    await run.answer(ids[3], approve=True)
     await run.answer(ids[2], approve=True, arguments={"amount": 20})
     await run.answer(ids[1], approve=False, text="Too soon.")
-    denied, edited, broken = (await run.get()).content.split(" | ")
+    denied, edited, unchanged = (await run.get()).content.split(" | ")
     assert denied == "This call was denied, and did not run. Too soon."
     assert edited == 'A person changed the arguments to {"amount": 20}.\nPaid 20.'
-    assert "amount: Input should be a valid integer" in broken
+    assert unchanged == "Paid 3."
 
 
 async def test_an_approval_predicate_is_asked_once_for_each_call(start):

@@ -64,5 +64,6 @@ async def test_after_a_deploy_a_chat_keeps_its_place_roster_and_limit(redis_runt
         lock: object
 
     old = GroupChatOrchestration(map(says, "ab"), manager=RoundRobinGroupChatManager(max_rounds=2), interactive=True)
-    new = GroupChatOrchestration(map(says, "acb"), manager=Locking(max_rounds=9, lock=threading.Lock()))
+    with pytest.warns(UserWarning, match="all runs share it"):
+        new = GroupChatOrchestration(map(says, "acb"), manager=Locking(max_rounds=9, lock=threading.Lock()))
     assert await speakers(await redeployed(redis_runtime, old, new)) == ["a", "b"]

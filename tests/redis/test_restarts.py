@@ -8,7 +8,8 @@ import pytest
 from broker_redis import LocalRedis
 from broker_redis._batches import Batches, Operation
 from broker_redis._endpoint import Endpoint
-from orchestrations import Client, NotFound
+from orchestrations import App, ChatAgent, Client, NotFound, SequentialOrchestration
+from orchestrations.testing import ScriptedModel, call
 from runtime_core import BrokerUnavailable, TopicId, TypeSubscription
 from tests.redis.actors import COUNTER, Add, Hold, add, echo_app, host_counters
 from tests.redis.servers import DAY, ask, crash
@@ -63,6 +64,52 @@ async def test_turn_whose_commit_redis_lost_runs_again_and_lost_calls_fail(serve
     gate.opened.set()
     assert await add(caller, amount=0) == 1
     assert "came back without its last writes" in caplog.text
+
+
+async def test_a_live_reader_misses_no_event_that_is_stored_after_redis_lost_some(server, connect, tmp_path):
+    host, reader = await connect(server.url), await connect(server.url)
+    gates = {"before": asyncio.Event(), "after": asyncio.Event()}
+    restarted = asyncio.Event()
+
+    async def chatter() -> str:
+        return "Noise."
+
+    async def reply(request):
+        await gates["before"].wait()
+        if restarted.is_set():
+            return "The end."
+        if len(request.messages) < 10:
+            return call("chatter")
+        await gates["after"].wait()
+
+    agent = ChatAgent("a", model=ScriptedModel(default=reply), tools=[chatter])
+    await App("test", [SequentialOrchestration([agent], name="s")]).host(host)
+    run, seen = await Client(reader).submit("s", "x"), []
+
+    async def follow():
+        async for event in run.events():
+            seen.append(event)
+
+    following = asyncio.create_task(follow())
+    await eventually(lambda: any(event.type == "turn_started" for event in seen))
+    await server.stop()
+    shutil.copytree(tmp_path / "data", tmp_path / "earlier")
+    await server.start()
+    gates["before"].set()
+    await eventually(lambda: sum(event.type == "tool_result" for event in seen) == 5)
+
+    await crash(server)
+    await host.close(timeout=0)
+    shutil.rmtree(tmp_path / "data")
+    (tmp_path / "earlier").rename(tmp_path / "data")
+    restarted.set()
+    await server.start()
+    await App("test", [SequentialOrchestration([agent], name="s")]).host(await connect(server.url))
+
+    await asyncio.wait_for(following, 60)
+    stored = [event async for event in run.events()]
+    assert [event for event in seen if event in stored] == stored
+    assert stored[-1].type == "run_ended"
 
 
 async def test_empty_redis_fails_its_callers_and_the_fleet_carries_on(server, connect, tmp_path):

@@ -26,6 +26,7 @@ async def retry(runtime: Runtime, body: Mapping[str, Any], run_id: str | None, b
         orchestration=old.orchestration,
         seed=old.seed,
         retry_of=old.run_id,
+        earlier_tries=old.tries[:-1],
     )
     effects = runtime.effects()
     effects.require(names.CONVERSATION, old.conversation_id, {"_run": old.run_id})

@@ -14,6 +14,7 @@ from ..._messages import ChatMessage
 from ..._requests import Answer, Request
 from ..stored import names
 from ..stored.events import Event
+from .streams import Streams, message_of
 
 
 class AnswerableRun(Protocol):
@@ -36,18 +37,12 @@ class Callbacks:
             self.agent_response_callback or self.streaming_agent_response_callback or self.human_response_function
         )
 
-    async def notify(self, run: AnswerableRun, event: Event, streamed: set[tuple[Any, Any]]) -> None:
-        stream, speaker = self.streaming_agent_response_callback, (event.turn, event.agent)
-        if event.type == "delta" and stream:
-            streamed.add(speaker)
-            await resolved(stream(ChatMessage(role="assistant", name=event.agent, content=event.text), False))
-        elif event.message and event.message.role == "assistant":
-            if stream:
-                rest = "" if speaker in streamed else event.text
-                streamed.discard(speaker)
-                await resolved(stream(ChatMessage(role="assistant", name=event.agent, content=rest), True))
-            if self.agent_response_callback:
-                await resolved(self.agent_response_callback(event.message))
+    async def notify(self, run: AnswerableRun, event: Event, streams: Streams) -> None:
+        if self.streaming_agent_response_callback:
+            for chunk, is_final in streams.chunks(event):
+                await resolved(self.streaming_agent_response_callback(chunk, is_final))
+        if self.agent_response_callback and (message := message_of(event)):
+            await resolved(self.agent_response_callback(message))
         elif event.request and self.human_response_function:
             await _put_to(self.human_response_function, run, event.request)
 

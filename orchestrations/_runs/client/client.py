@@ -25,6 +25,9 @@ from .submission import create, is_id, new_info, new_start, read_task
 class Client:
     """For the runs of one app or, without `app`, of every app in the namespace."""
 
+    _invokes = False
+    """True of the client that `Orchestration.invoke` makes."""
+
     def __init__(self, runtime: Runtime, app: str | None = None) -> None:
         self._runtime = runtime
         self._app = app
@@ -63,7 +66,14 @@ class Client:
         info = new_info(
             run_id=run_id, conversation_id=conversation_id, task=messages, digest=digest, app=app, orchestration=name
         )
-        start = new_start(info=info, history=list(history), task=messages, budget=budget, metadata=metadata or {})
+        start = new_start(
+            info=info,
+            history=list(history),
+            task=messages,
+            budget=budget,
+            metadata=metadata or {},
+            invoked=self._invokes,
+        )
         effects = self._runtime.effects()
         if conversation_id is None:
             effects.require(names.CONVERSATION, info.conversation_id, holds=False)
@@ -119,7 +129,7 @@ class Client:
 
     async def export_conversation(self, conversation_id: str) -> dict[str, Any]:
         """Its runs and its whole transcript, as JSON data."""
-        latest = await self.run(await self._latest_run(conversation_id))
+        await self._latest_run(conversation_id)
         runs: list[RunStatus] = []
         after = None
         while True:
@@ -127,7 +137,11 @@ class Client:
             runs += page.items
             if not (after := page.next):
                 break
-        transcript = await latest.transcript(nested=True)
+        if not runs:
+            raise NotFound(f"The conversation {conversation_id!r} has just expired or been deleted.")
+        # Until a run has begun, the calls that the one before it left unreported are in that one's transcript alone.
+        begun = next((status for status in runs if status.state != "queued"), runs[0])
+        transcript = await (await self.run(begun.run_id)).transcript(nested=True)
         return {
             "conversation_id": conversation_id,
             "runs": [status.model_dump(mode="json") for status in reversed(runs)],

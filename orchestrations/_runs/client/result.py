@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import JsonValue, ValidationError
 
 from runtime_core import ConfigurationError, Runtime
+from runtime_core.internal import log_reader
 
 from ..._budget import Budget
 from ..._callables import resolved
@@ -14,7 +15,7 @@ from ..._errors import InvalidAnswer, NotFound, RequestClosed, RunCancelled, Run
 from ..._messages import ChatMessage
 from ..._models.output import problems
 from ..._requests import Answer, check_answer
-from ..stored import events, names, records
+from ..stored import events, names, records, unreported
 from ..stored.events import Event
 from ..stored.records import RunStatus
 from ..stored.state import ROOT
@@ -22,10 +23,10 @@ from ..stored.transcript import Entry
 from ..stored.wire import Answered, RunInfo
 from . import branching
 from .callbacks import Callbacks
+from .edits import check_edit
 from .status import all_bodies, statuses
+from .streams import Streams
 from .submission import is_id
-
-_EVENTS_AT_ONCE = 256
 
 
 class OrchestrationResult:
@@ -39,7 +40,7 @@ class OrchestrationResult:
         self._scope = names.scope_of(info.conversation_id)
         self._callbacks = observers or Callbacks()  # the parameter's name is released
         self._observed: str | None = None
-        self._streamed: set[tuple[Any, Any]] = set()
+        self._streams = Streams()
 
     def __repr__(self) -> str:
         return f"OrchestrationResult({self.run_id!r})"
@@ -55,7 +56,7 @@ class OrchestrationResult:
             async with asyncio.timeout(timeout) as limit:
                 if self._callbacks.follow_events():
                     async for event in self.events(after=self._observed):
-                        await self._callbacks.notify(self, event, self._streamed)
+                        await self._callbacks.notify(self, event, self._streams)
                         self._observed = event.cursor
                 body = await self._body(records.ENDED)
         except TimeoutError:
@@ -77,28 +78,32 @@ class OrchestrationResult:
         """Every event past the cursor `after`, as it happens, up to `run_ended`."""
         if after and not (after.isascii() and after.isdigit() and len(after) < 16):
             raise ConfigurationError(f"{after!r} is not the cursor of an event.")
-        store, log, position = self._runtime.store, names.events(self.run_id), int(after or 0)
-        ended = (await self._body())["state"] in records.ENDS
+        reader = log_reader(self._runtime, self._scope, names.events(self.run_id), int(after or 0))
+        ended = await self._has_ended()
         while True:
-            entries = await store.read_log(self._scope, log, after=position, limit=_EVENTS_AT_ONCE, wait=not ended)
+            entries = await reader.read(wait=not ended)
             for position, stored in entries:
                 yield events.read(self.run_id, position, stored)
                 if stored["type"] == "run_ended":
                     return
             if not entries:
-                if ended:
+                had_ended, ended = ended, await self._has_ended()  # Redis may have lost the end, too
+                if had_ended and ended:
                     return
-                ended = (await self._body())["state"] in records.ENDS
 
     async def transcript(self, *, nested: bool = False) -> list[ChatMessage]:
-        """The conversation up to this run's end. With `nested`, what was said inside nested teams too."""
+        """The conversation up to this run's end. With `nested`, what was said inside nested teams too.
+
+        The tool calls of turns that a cancel or a failure cut short come last.
+        """
         body = await self._body()
         length = body.get("length", None if body["state"] == "queued" else 0)
         stored = await self._runtime.store.read_log(self._scope, names.TRANSCRIPT, limit=length)
         entries = [Entry.read(each) for _, each in stored]
-        return [
-            entry.message.model_copy(update={"provider_data": {}}) for entry in entries if nested or entry.frame == ROOT
-        ]
+        said = [entry.message for entry in entries if nested or entry.frame == ROOT]
+        if unreported.may_have_any(body["state"], body):
+            said += await unreported.unreported_calls(self._runtime, self._info, entries)
+        return [message.model_copy(update={"provider_data": {}}) for message in said]
 
     async def answer(
         self,
@@ -112,7 +117,7 @@ class OrchestrationResult:
 
         Raises:
             RequestClosed: Something else closed it first, or this run never had it.
-            InvalidAnswer: See `Answer` for what each kind takes.
+            InvalidAnswer: See `Answer` for what each kind takes. Edited `arguments` must fit the tool.
         """
         try:
             answer = Answer.model_validate({"approve": approve, "text": text, "arguments": arguments})
@@ -121,6 +126,7 @@ class OrchestrationResult:
         request = await self._runtime.store.document(names.REQUEST, request_id) if is_id(request_id) else None
         if request and request.tags["run"] == self.run_id:
             check_answer(request.body["kind"], answer)
+            check_edit(request.body, answer.arguments)
             info, effects = self._info, self._runtime.effects()
             effects.require(names.REQUEST, request_id, {"run": self.run_id})
             records.require_live(effects, info)
@@ -162,6 +168,9 @@ class OrchestrationResult:
         """
         info = await branching.fork(self._runtime, await self._body(), turn, message, run_id, budget)
         return OrchestrationResult(self._runtime, info, self._callbacks)
+
+    async def _has_ended(self) -> bool:
+        return (await self._body())["state"] in records.ENDS
 
     async def _body(self, until: Mapping[str, str] | None = None) -> Mapping[str, Any]:
         document = await self._runtime.store.document(names.RUN, self.run_id, until=until)

@@ -13,7 +13,7 @@ from ..stored.records import RunStatus
 
 
 async def statuses(runtime: Runtime, bodies: Sequence[Mapping[str, Any]]) -> list[RunStatus]:
-    found = [records.read_run(body) for body in bodies]
+    found = await asyncio.gather(*(records.read_run(runtime, body) for body in bodies))
     if all(status.state in records.ENDS for status in found):
         return found
     hosted = {type for process in await runtime.store.processes() for type in process.types}

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from runtime_core import ConfigurationError, Effects, Runtime
+from runtime_core.internal import LONGEST_DELAY
 
 from ..._errors import RunConflict
 from ..._messages import ChatMessage
@@ -55,9 +56,12 @@ def new_info(
 
 def new_start(**fields: Any) -> Start:
     try:
-        return Start(**fields)
+        start = Start(**fields)
     except ValidationError as error:
         raise ConfigurationError(f"The run cannot be submitted. {problems(error)}.") from None
+    if start.budget and start.budget.time and start.budget.time > LONGEST_DELAY:
+        raise ConfigurationError(f"budget.time is at most {LONGEST_DELAY:g} seconds: leave it out for no limit.")
+    return start
 
 
 async def create(runtime: Runtime, start: Start, effects: Effects | None = None) -> RunInfo:
@@ -76,7 +80,19 @@ async def create(runtime: Runtime, start: Start, effects: Effects | None = None)
         if stored.digest == info.digest:
             return stored
         raise RunConflict(f"The run {info.run_id!r} exists with a different task: choose another run id.")
-    raise RunConflict(
-        f"The conversation {info.conversation_id!r} has moved on, or has a run that has not ended: "
-        "wait for that run or cancel it, or use another id."
-    )
+    raise RunConflict(await _why_refused(runtime, info))
+
+
+async def _why_refused(runtime: Runtime, info: RunInfo) -> str:
+    name = f"The conversation {info.conversation_id!r}"
+    conversation = await runtime.store.document(names.CONVERSATION, info.conversation_id)
+    if conversation is None:
+        return f"The run {info.retry_of or info.fork_of or info.run_id!r} has just expired or been deleted."
+    latest = conversation.tags["_run"]
+    if info.retry_of:
+        return f"{name} has moved on to the run {latest!r}, and only its latest run can be retried: fork the old one."
+    if info.fork_of or (info.conversation_id == info.run_id and conversation.tags["_busy"] == "no"):
+        return f"{name} exists, with the run {latest!r}: choose another run id, or follow it up by conversation_id."
+    if conversation.tags["_busy"] == "yes":
+        return f"{name} is busy with the run {latest!r}, which has not ended: wait for that run, or cancel it."
+    return f"{name} was busy with the run {latest!r}, which has ended just now: submit again."

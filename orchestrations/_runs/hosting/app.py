@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, cast
 
 from runtime_core import BaseAgent, ConfigurationError, Runtime, Subscription, TypeSubscription
-from runtime_core.internal import take_over
+from runtime_core.internal import LONGEST_DELAY, take_over
 
 from ..._agents.member import Agent
 from ..._patterns.base import Orchestration
@@ -44,8 +44,8 @@ class App:
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[\w-]{1,100}", name):
             raise ConfigurationError(f"An app's name has up to 100 letters, digits, '_' and '-', so not {name!r}.")
-        if retention is not None and not retention > 0:
-            raise ConfigurationError(f"retention is a number of seconds above 0, or None, not {retention}.")
+        if retention is not None and not 0 < retention <= LONGEST_DELAY:
+            raise ConfigurationError(f"retention is a number of seconds above 0, or None for ever, not {retention}.")
         self.name = name
         self.orchestrations = tuple(orchestrations)
         self.retention = retention

@@ -18,17 +18,21 @@ from ..client.result import OrchestrationResult as OrchestrationResult
 from .app import App
 
 
+class _InvokingClient(Client):
+    _invokes = True
+
+
 async def invoke(team: Orchestration[Any], task: Any, runtime: Runtime, **options: Any) -> OrchestrationResult:
     given: dict[str, Any] = dict(team._options)
     if transform := given.get("input_transform"):
         task = await resolved(transform(task))
     app = await (_registered_app(team, runtime) if runtime.distributed else _local_app(team, runtime))
-    run = await Client(runtime, app).submit(f"{app}.{team.name}", _as_task(task), **options)
+    run = await _InvokingClient(runtime, app).submit(f"{app}.{team.name}", _as_task(task), **options)
     run._callbacks = Callbacks(
         agent_response_callback=given.get("agent_response_callback"),
         streaming_agent_response_callback=given.get("streaming_agent_response_callback"),
         human_response_function=team._human_response(run.transcript),
-        output_transform=given.get("output_transform"),
+        output_transform=team._output_transform(),
     )
     return run
 

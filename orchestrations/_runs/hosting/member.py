@@ -3,15 +3,25 @@
 import logging
 from typing import Any
 
-from runtime_core import BaseAgent, BrokerUnavailable, CodeMissing, MessageContext, RetinueError
+from runtime_core import (
+    BaseAgent,
+    BrokerUnavailable,
+    CodeMissing,
+    LimitExceeded,
+    MessageContext,
+    RetinueError,
+    SerializationError,
+)
 
 from ..._agents.member import Agent
 from ..._agents.probes import note_failure
+from ..._agents.spending import Spending
 from ..._agents.turn import AgentTurn, Delegation, Paused
 from ..._agents.view import Line, View
 from ..._errors import BudgetExceeded, describe
 from ..._messages import Usage
 from ..._requests import Question
+from ..stored import names
 from ..stored.events import Emitter
 from ..stored.transcript import Entry, TranscriptEnd, Transcripts, select
 from ..stored.wire import Prompt, Report
@@ -33,26 +43,40 @@ class MemberActor(BaseAgent):
         turn = await self._turn(message, ctx)
         turn.emit("turn_started", process=self.runtime.name, tries=ctx.attempt)
         try:
-            return Report(messages=await self._agent._respond(turn), charges=turn.charges)
-        except Paused:
-            self._transcripts.drop(turn.scope)
-            report = Report(
-                questions={name: need for name, need in turn.needs.items() if isinstance(need, Question)},
-                delegations={name: need for name, need in turn.needs.items() if isinstance(need, Delegation)},
-            )
+            return self._storable(await self._respond(turn))
         except (BrokerUnavailable, CodeMissing):
             raise
-        except BudgetExceeded as error:
-            note_failure(self.runtime, error)
-            report = Report(error=describe(error), stop_reason=error.stop_reason)
         except Exception as error:
-            note_failure(self.runtime, error)
-            # MemberOutcome, not raised: the runtime's retries would multiply those of the model call.
-            trace = None if isinstance(error, RetinueError) else error
-            logger.warning("%r failed in run %r: %s", self._agent.name, turn.run_id, describe(error), exc_info=trace)
-            report = Report(error=describe(error))
-        report.steps = {name: step for name, step in ctx.steps.items() if name not in turn.forgotten}
-        report.charges = turn.charges
+            # Reported, not raised: the runtime's retries would multiply those of the model call.
+            report = self._failure(turn, error)
+        try:
+            return self._storable(report)
+        except LimitExceeded:  # its steps are too large. The runtime still gets them to the manager.
+            await turn.spending.count_without_commit()
+            raise SerializationError(report.error) from None
+
+    async def _respond(self, turn: AgentTurn) -> Report:
+        try:
+            return Report(messages=await self._agent._respond(turn))
+        except Paused:
+            self._transcripts.drop(turn.scope)
+            return Report(
+                questions={name: need for name, need in turn.needs.items() if isinstance(need, Question)},
+                delegations={name: need for name, need in turn.needs.items() if isinstance(need, Delegation)},
+                steps=_steps_to_keep(turn),
+            )
+
+    def _failure(self, turn: AgentTurn, error: Exception) -> Report:
+        note_failure(self.runtime, error)
+        if isinstance(error, BudgetExceeded):
+            return Report(error=describe(error), stop_reason=error.stop_reason, steps=_steps_to_keep(turn))
+        trace = None if isinstance(error, RetinueError) else error
+        logger.warning("%r failed in run %r: %s", self._agent.name, turn.run_id, describe(error), exc_info=trace)
+        return Report(error=describe(error), steps=_steps_to_keep(turn))
+
+    def _storable(self, report: Report) -> Report:
+        """Raises now what the commit would, while the turn can still report it and keep its usage."""
+        self.runtime.effects().tell(report, self.id)
         return report
 
     async def _turn(self, prompt: Prompt, ctx: MessageContext) -> AgentTurn:
@@ -68,14 +92,27 @@ class MemberActor(BaseAgent):
             ctx=ctx,
             run_id=prompt.run_id,
             scope=scope,
+            name=prompt.turn,
             place=f"{prompt.seed}/{prompt.turn}:{name}",
             view=View(name, lines + [Line(message) for message in brief.extra], brief.tool_history, brief.hidden_tools),
             metadata=prompt.metadata,
             emit=Emitter(ctx, scope, prompt.run_id, prompt.team, name, prompt.turn, deltas=prompt.deltas),
             instructions=brief.instructions,
             signals=brief.signals,
+            final_signals=brief.final_signals,
             answers=prompt.answers,
-            budget=prompt.budget,
-            spent=prompt.spent or _NOTHING,
-            paid=prompt.paid,
+            spending=Spending(
+                runtime=self.runtime,
+                ctx=ctx,
+                scope=scope,
+                counters=names.usage(prompt.run_id),
+                agent=name,
+                budget=prompt.budget,
+                earlier=prompt.spent or _NOTHING,
+                already_counted=prompt.paid,
+            ),
         )
+
+
+def _steps_to_keep(turn: AgentTurn) -> dict[str, bytes]:
+    return {name: step for name, step in turn.ctx.steps.items() if name not in turn.forgotten}

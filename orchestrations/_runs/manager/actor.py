@@ -6,6 +6,7 @@ from typing import Any
 from runtime_core import (
     BrokerUnavailable,
     CodeMissing,
+    ConfigurationError,
     LimitExceeded,
     MessageContext,
     Outcome,
@@ -24,7 +25,7 @@ from .decision import Decision
 from .dispatch import dispatch
 from .driver import Driver
 from .failure import fail, give_up_retry_if_unstorable, hold
-from .opening import open_run, opening_state, position
+from .opening import carry_over, left_unreported, open_run, opening_state, position
 from .storing import store
 from .turn import ManagerTurn
 
@@ -49,10 +50,12 @@ class ManagerActor(RoutedAgent):
     @message_handler
     async def on_start(self, start: Start, ctx: MessageContext) -> None:
         turn = self._turn(ctx)
+        unreported = [] if start.info.retry_of else await left_unreported(turn, self._saved)
 
         def prepare() -> tuple[Decision, Trigger | None]:
             decision = Decision(turn, opening_state(start, self._saved))
             decision.state.trace = observers(self.runtime).trace_context()
+            carry_over(decision, unreported)
             return decision, open_run(decision, start)
 
         await self._decide_and_store(prepare)
@@ -82,24 +85,26 @@ class ManagerActor(RoutedAgent):
 
     @message_handler
     async def on_stop(self, stop: Stop, ctx: MessageContext) -> None:
+        turn = self._turn(ctx)
         if self._saved and self._saved["info"]["run_id"] == stop.run_id:
-            state: RunState | None = RunState.load(self._saved)
+            decision: Decision | None = Decision(turn, RunState.load(self._saved))
         else:
-            state = await self._unbegun(stop.run_id)
-        if state and not state.ending:
-            decision = Decision(self._turn(ctx), state)
-            decision.cancel(stop.reason)
+            decision = await self._unbegun(turn, stop.run_id)
+        if decision and not decision.state.ending:
+            decision.cancel(stop.reason, conversation_freed=stop.conversation_freed)
             self._saved = store(decision)
 
-    async def _unbegun(self, run_id: str) -> RunState | None:
-        """The state of a run that was cancelled before its first turn committed."""
+    async def _unbegun(self, turn: ManagerTurn, run_id: str) -> Decision | None:
+        """For a run that was cancelled before its first turn committed."""
         run = await self.runtime.store.document(names.RUN, run_id)
         if run is None or run.body["state"] in records.ENDS:
             return None
         state = RunState(info=run.body["info"], **position(self._saved))
         if state.info.fork_of and (copied := await self.runtime.store.read_log(self.id.scope, names.TRANSCRIPT)):
             state.length, state.tip = len(copied), Entry.read(copied[-1][1]).writer
-        return state
+        decision = Decision(turn, state)
+        carry_over(decision, await left_unreported(turn, self._saved))
+        return decision
 
     def _turn(self, ctx: MessageContext) -> ManagerTurn:
         return ManagerTurn(self._app, self.runtime, ctx, self._transcripts)
@@ -110,7 +115,7 @@ class ManagerActor(RoutedAgent):
         try:
             if trigger:
                 await Driver(decision).handle(trigger)
-            dispatch(decision)
+            await dispatch(decision)
         except (BrokerUnavailable, CodeMissing):
             raise
         except Exception as error:
@@ -118,7 +123,7 @@ class ManagerActor(RoutedAgent):
             fail(decision, trigger, error)
         try:
             self._saved = store(decision)
-        except (LimitExceeded, SerializationError) as error:
+        except (ConfigurationError, LimitExceeded, SerializationError) as error:
             decision, _ = prepare()
             fail(decision, trigger, error)
             # What is held for the retry will travel in messages, so it has to fit their limit too.

@@ -11,10 +11,12 @@ from pydantic_core import to_jsonable_python
 from runtime_core import AgentId, TopicId
 
 from ..._messages import ChatMessage, Usage
+from ..._patterns.base import Orchestration
 from ..._requests import Question, Request, check_answer
 from ..stored import events, names, records
 from ..stored.state import Assignment, Ending, OpenRequest, RunState
 from ..stored.transcript import Entry
+from ..stored.usage import usage_by_agent
 from ..stored.wire import Prompt, Trigger
 from .turn import ManagerTurn
 
@@ -44,6 +46,8 @@ class Changes:
     redelivered: list[Trigger] = field(default_factory=list)
     """What a failed run had held. Its retry handles each in a turn of its own, which starts with the steps below."""
     redelivered_steps: dict[str, bytes] = field(default_factory=dict)
+    frees_conversation: bool = True
+    """At the run's end. Not if a cancel has done so, since another run may have the conversation by now."""
     result: dict[str, Any] = field(default_factory=dict)
 
 
@@ -85,7 +89,13 @@ class Decision:
     def event(self, type: str, **fields: Any) -> None:
         self.changes.events.append(events.entry(type, **fields))
 
+    async def spent(self, run_ids: Iterable[str]) -> Usage:
+        """What these tries of the run have counted, with what is in its state."""
+        found = await usage_by_agent(self.turn.runtime, self.state.info.conversation_id, run_ids, self.state.usage)
+        return sum(found.values(), Usage())
+
     def charge(self, agent: str, usage: Usage) -> None:
+        """Add what a member of release 1.0 has reported."""
         known = self.state.usage.get(agent)
         self.state.usage[agent] = known + usage if known else usage
 
@@ -115,10 +125,25 @@ class Decision:
             self.changes.closed_requests.append(id)
 
     def abandon(self, frame: str) -> None:
-        """Drop a nested team with all that is inside it, and interrupt its members."""
+        """Give up on an assignment. If it is a nested team's, drop all that is inside it, and interrupt its members."""
+        self.state.cut_short = True
         frames, requests = self.state.remove_frame(frame)
         self.changes.interrupted_frames.update(frames)
         self.withdraw(requests)
+
+    def keep_tool_calls(self, frame: str, messages: Iterable[ChatMessage], to: str | None = None) -> None:
+        """Of messages that do not join the team's history, put the tool calls and their results on record."""
+        for message in messages:
+            if message.role == "tool":
+                self.say(frame, message, to)
+            elif message.tool_calls:
+                self.say(frame, message.model_copy(update={"content": ""}), to)
+
+    def warn_of_transforms(self, pattern: Orchestration[Any], why: str) -> None:
+        if skipped := pattern._transforms():
+            options = " and ".join(skipped)
+            text = f"The {options} of {pattern.name!r} will not run, because {why}: only its invoke() applies that."
+            self.event("warning", team=pattern.name, text=text)
 
     def redeliver_held(self) -> list[Trigger]:
         """Have a retry handle what its failed run had held. Returns those messages."""
@@ -139,7 +164,8 @@ class Decision:
     def fail(self, error: str, stop_reason: str = "error") -> None:
         self._end(Ending(state="failed", stop_reason=stop_reason, error=error))
 
-    def cancel(self, stop_reason: str) -> None:
+    def cancel(self, stop_reason: str, *, conversation_freed: bool) -> None:
+        self.changes.frees_conversation = not conversation_freed
         self._end(Ending(state="cancelled", stop_reason=stop_reason))
 
     def _end(self, ending: Ending) -> None:

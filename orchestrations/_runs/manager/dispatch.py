@@ -7,15 +7,16 @@ from runtime_core import AgentId, TopicId
 from ... import _budget
 from ..._agents.member import Agent
 from ..._errors import BudgetExceeded
+from ..._messages import Usage
 from ..stored import names
-from ..stored.state import Assignment, RunState
+from ..stored.state import Assignment
 from ..stored.wire import Prompt
 from .decision import Decision
 
 _LARGEST_TAIL = 4096
 
 
-def dispatch(decision: Decision) -> None:
+async def dispatch(decision: Decision) -> None:
     state, app = decision.state, decision.turn.app
     due = [each for each in state.tasks.values() if not (each.message_id or each.waiting)]
     if state.ending or not due:
@@ -24,8 +25,9 @@ def dispatch(decision: Decision) -> None:
     for assignment in due:
         app.agent(assignment.member)
         by_turn.setdefault(assignment.turn, []).append(assignment)
+    spent_earlier = await decision.spent(state.info.tries[:-1]) if _budget.limits_usage(state.budget) else None
     try:
-        _check_budget(state, len(due))
+        await _check_budget(decision, len(due))
     except BudgetExceeded as error:
         return decision.fail(str(error), error.stop_reason)
     entries = decision.changes.entries
@@ -34,23 +36,23 @@ def dispatch(decision: Decision) -> None:
         if len(together) > 1 and _is_whole_team(decision, together):
             topic = names.team_topic(app.name, (each.member for each in together))
             key = names.member_key(decision.scope, together[0].path)
-            decision.dispatch(_prompt(decision, together[0], tail), TopicId(topic, key), together)
+            decision.dispatch(_prompt(decision, together[0], tail, spent_earlier), TopicId(topic, key), together)
             continue
         for assignment in together:
             key = names.member_key(decision.scope, assignment.path)
             member = AgentId(names.member_type(app.name, assignment.member), key)
-            decision.dispatch(_prompt(decision, assignment, tail), member, [assignment])
+            decision.dispatch(_prompt(decision, assignment, tail, spent_earlier), member, [assignment])
 
 
-def _check_budget(state: RunState, due: int) -> None:
-    budget = state.budget
+async def _check_budget(decision: Decision, due: int) -> None:
+    state, budget = decision.state, decision.state.budget
     out = sum(bool(assignment.message_id) for assignment in state.tasks.values())
     if state.turns - state.forked_at + out + due > (
         budget.turns if budget and budget.turns is not None else _budget.DEFAULT_TURNS
     ):
         raise BudgetExceeded("turn_budget")
-    if budget:
-        _budget.check(budget, state.spent())
+    if _budget.limits_usage(budget):
+        _budget.check(budget, await decision.spent(state.info.tries))
 
 
 def _is_whole_team(decision: Decision, assignments: list[Assignment]) -> bool:
@@ -62,7 +64,7 @@ def _is_whole_team(decision: Decision, assignments: list[Assignment]) -> bool:
     return fresh and len(shapes) == 1 and agents == {assignment.member for assignment in assignments}
 
 
-def _prompt(decision: Decision, assignment: Assignment, tail: list[Any]) -> Prompt:
+def _prompt(decision: Decision, assignment: Assignment, tail: list[Any], spent: Usage | None) -> Prompt:
     state = decision.state
     return Prompt(
         run_id=state.info.run_id,
@@ -77,7 +79,7 @@ def _prompt(decision: Decision, assignment: Assignment, tail: list[Any]) -> Prom
         answers=assignment.answers,
         paid=assignment.paid,
         budget=state.budget,
-        spent=state.spent() if state.budget else None,
+        spent=spent,
         metadata=state.metadata,
         deltas=state.frames[assignment.frame].deltas,
     )

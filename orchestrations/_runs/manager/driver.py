@@ -1,11 +1,12 @@
 """Drives every pattern: turns what happened into a decision, and a decision into assignments and requests."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
-from runtime_core import BrokerUnavailable, CodeMissing, ConfigurationError
+from runtime_core import BrokerUnavailable, CodeMissing, ConfigurationError, SerializationError
 
 from ..._callables import resolved
 from ..._errors import BudgetExceeded, describe
@@ -17,7 +18,7 @@ from ..._patterns.team import current_team
 from ..._requests import Answer, Question
 from ..._unknown_fields import remember_unknown, with_unknown
 from ..stored.events import public
-from ..stored.state import REVIEW, ROOT, TEAM, Assignment, Frame
+from ..stored.state import REVIEW, ROOT, TEAM, Assignment, Frame, member_of
 from ..stored.transcript import Span
 from ..stored.wire import Answered, Brief, MemberOutcome, Trigger
 from .decision import Decision
@@ -58,6 +59,8 @@ class Driver:
         )
         frame.start, frame.turns = (0, state.decisions) if id == ROOT else (state.length, 0)
         state.frames[id] = frame
+        if id != ROOT:
+            self._decision.warn_of_transforms(pattern, "the team is nested")
         for message in extra:
             self._decision.say(id, message)
         frame.began = state.length
@@ -69,23 +72,20 @@ class Driver:
         state = pattern.initial_state() if hook == "on_start" else _restored(pattern, frame)
         try:
             action = await _call_hook(getattr(pattern, hook), team, state, *arguments)
+            if not isinstance(action, Finish):  # after which nothing reads the state
+                frame.state = _saved(pattern, state, hook)
         except (BrokerUnavailable, CodeMissing, BudgetExceeded):
             raise
         except Exception as error:
             if id == ROOT or not self._catcher(self._state.tasks[id]):
                 raise
             return await self._failed(self._state.tasks[id], describe(error), "error")
-        frame.state = with_unknown(state, state.model_dump(mode="json", by_alias=True))
         turn = self._next_turn(id)
         match action:
             case Speak():
                 await self._assign(Assignment(frame=id, turn=turn, member=action.member, brief=_brief(action, team)))
             case SpeakAll(members=[_, *_]):
-                frame.replies, frame.partial = dict.fromkeys(action.members), action.partial
-                for member in list(frame.replies):
-                    if id in self._state.frames:  # a nested team may have failed at once, and this one with it
-                        brief = Brief(spans=team.spans(member))
-                        await self._assign(Assignment(frame=id, turn=turn, member=member, brief=brief))
+                await self._assign_all(id, turn, action, team)
             case Ask():
                 deadline = pattern._options.get("deadline")
                 question = Question(kind=action.kind, prompt=action.prompt, agent=action.agent, deadline=deadline)
@@ -95,6 +95,18 @@ class Driver:
                 await self._finish(id, action)
             case _:
                 raise TypeError(f"{hook} of {frame.team!r} returned {action!r}: return Speak, SpeakAll, Ask or Finish.")
+
+    async def _assign_all(self, id: str, turn: str, action: SpeakAll, team: RunningTeam) -> None:
+        frame, named, assignments = self._state.frames[id], Counter[str](), []
+        for member in action.members:
+            repeat, brief = named[member], Brief(spans=team.spans(member))
+            name = f"{turn}-{repeat + 1}" if repeat else turn
+            assignments.append(Assignment(frame=id, turn=name, member=member, brief=brief, repeat=repeat))
+            named[member] += 1
+        frame.replies, frame.partial = dict.fromkeys(each.slot for each in assignments), action.partial
+        for assignment in assignments:
+            if id in self._state.frames:  # a nested team may have failed at once, and this one with it
+                await self._assign(assignment)
 
     def _next_turn(self, id: str) -> str:
         frame = self._state.frames[id]
@@ -187,6 +199,7 @@ class Driver:
             decision.event("warning", text=reply.error or f"{assignment.member} gave an empty reply.", **where)
         if assignment.caller:
             caller, need = assignment.caller
+            decision.keep_tool_calls(assignment.key, messages)
             return _resume(
                 self._state.tasks[caller], need, Answer(approve=not reply.error, text=reply.error or reply.content)
             )
@@ -194,15 +207,15 @@ class Driver:
             for message in messages:
                 decision.say(assignment.frame, message)
             return await self._ask_pattern(assignment.frame, "on_reply", reply)
-        frame.replies[assignment.member] = messages
+        frame.replies[assignment.slot] = messages
         if all(each is not None for each in frame.replies.values()):
             # In member order, so that the transcript does not depend on who was fastest.
             gathered, frame.replies = frame.replies, None
             replies = []
-            for member, said in gathered.items():
+            for slot, said in gathered.items():
                 for message in said or ():
                     decision.say(assignment.frame, message)
-                replies.append(last_words(member, said or []))
+                replies.append(last_words(member_of(slot), said or []))
             await self._ask_pattern(assignment.frame, "on_replies", replies)
 
     async def _failed(self, assignment: Assignment, error: str, stop_reason: str) -> None:
@@ -246,6 +259,7 @@ class Driver:
             await self._accept(assignment, assignment.draft)
         else:
             del state.tasks[assignment.key]
+            decision.keep_tool_calls(assignment.frame, assignment.draft, to=assignment.member)
             extra = [*assignment.brief.extra, *assignment.draft, ChatMessage(content=answer.text or "")]
             brief = assignment.brief.model_copy(update={"extra": extra})
             await self._assign(
@@ -254,6 +268,7 @@ class Driver:
                     turn=self._next_turn(assignment.frame),
                     member=assignment.member,
                     brief=brief,
+                    repeat=assignment.repeat,
                 )
             )
 
@@ -264,6 +279,18 @@ async def _call_hook(hook: Callable[..., Any], team: RunningTeam, *arguments: An
         return await resolved(hook(*arguments, team))
     finally:
         current_team.reset(outer)
+
+
+def _saved(pattern: Orchestration[Any], state: BaseModel, hook: str) -> dict[str, Any]:
+    """A state that this very code cannot read back would block the run for ever, so it fails the run now."""
+    saved = with_unknown(state, state.model_dump(mode="json", by_alias=True, warnings=False))
+    try:
+        pattern._state_type.model_validate(dict(saved))
+    except ValidationError as error:
+        raise SerializationError(
+            f"{hook} of {pattern.name!r} left a state that does not fit {type(state).__name__}: {problems(error)}."
+        ) from None
+    return saved
 
 
 def _restored(pattern: Orchestration[Any], frame: Frame) -> Any:
@@ -287,6 +314,7 @@ def _brief(speak: Speak, team: RunningTeam) -> Brief:
         extra=list(speak.messages or ()),
         instructions=speak.instructions,
         signals=list(speak.signals),
+        final_signals=list(speak.final_signals),
         tool_history=speak.tool_history,
         hidden_tools=list(speak.hidden_tools),
     )

@@ -33,15 +33,7 @@ def fail(decision: Decision, trigger: Trigger | None, error: Exception) -> None:
 def _keep_for_retry(decision: Decision, trigger: Trigger) -> None:
     state, consultations = decision.state, decision.turn.consultations
     state.steps = {name: step for name, step in decision.turn.ctx.steps.items() if name not in consultations.forgotten}
-    for step, agent, usage in consultations.charges:
-        decision.charge(agent, usage)
-        state.paid.append(step)
     state.paid = [step for step in state.paid if step in state.steps]
-    if isinstance(trigger, MemberOutcome) and (assignment := state.assignment_of(trigger)):
-        for usage in trigger.report.charges.values():
-            decision.charge(assignment.member, usage)
-        assignment.paid += trigger.report.charges
-        trigger = trigger.model_copy(update={"report": trigger.report.model_copy(update={"charges": {}})})
     state.held.append(trigger)
 
 

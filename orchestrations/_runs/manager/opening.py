@@ -1,14 +1,18 @@
 """How a run begins: anew, as the retry of a failed one, or as a fork from a checkpoint."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..._messages import ChatMessage
 from ..._patterns.base import Orchestration
 from ..._requests import Answer
+from ..stored import names
 from ..stored.events import public
 from ..stored.state import REVIEW, ROOT, TEAM, RunState
+from ..stored.unreported import may_have_any, unreported_calls
 from ..stored.wire import Answered, Begin, Start, Trigger
 from .decision import Decision
+from .turn import ManagerTurn
 
 
 def position(saved: Mapping[str, Any]) -> dict[str, Any]:
@@ -42,6 +46,22 @@ def _restart_turns(state: RunState) -> None:
     state.requests = {id: asked for id, asked in state.requests.items() if asked.task is None or asked.need == REVIEW}
 
 
+async def left_unreported(turn: ManagerTurn, saved: Mapping[str, Any]) -> list[ChatMessage]:
+    """The tool calls of the conversation's previous run that have not reached its transcript."""
+    if not may_have_any(saved.get("ending", {}).get("state", ""), saved):
+        return []
+    previous = RunState.load(saved)
+    transcript = await turn.transcripts.load(names.scope_of(previous.info.conversation_id), previous.transcript_end)
+    return await unreported_calls(turn.runtime, previous.info, transcript[: previous.length])
+
+
+def carry_over(decision: Decision, unreported: Sequence[ChatMessage]) -> None:
+    for message in unreported:
+        decision.say(ROOT, message)
+    if unreported:  # an interrupted decision may have named a consultation, whose name must not come again
+        decision.state.decisions += 1
+
+
 def open_run(decision: Decision, start: Start) -> Trigger | None:
     """Returns what the pattern must now be told, if anything."""
     state, info = decision.state, start.info
@@ -58,6 +78,8 @@ def open_run(decision: Decision, start: Start) -> Trigger | None:
     pattern = decision.turn.app.member(info.orchestration)
     if isinstance(pattern, Orchestration):
         state.budget = state.budget or pattern._options.get("budget")
+        if not (start.invoked or info.fork_of):
+            decision.warn_of_transforms(pattern, "the run was submitted through a client")
     return Begin(seed=info.seed)
 
 

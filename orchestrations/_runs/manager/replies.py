@@ -19,12 +19,13 @@ def last_words(member: str, messages: Sequence[ChatMessage]) -> ChatMessage:
 
 
 def turn_reply(assignment: Assignment, messages: Sequence[ChatMessage]) -> ChatMessage:
-    """A turn as one message: its last text, with the calls to the pattern's signals."""
+    """A turn as one message: its last text, with the calls to the pattern's signals that ended it."""
     reply = last_words(assignment.member, messages)
     if not assignment.brief.signals:
         return reply
     signals = {signal.name for signal in assignment.brief.signals}
-    calls = tuple(call for message in messages for call in message.tool_calls if call.name in signals)
+    last = next((message for message in reversed(messages) if message.role == "assistant"), reply)
+    calls = tuple(call for call in last.tool_calls if call.name in signals)
     return reply.model_copy(update={"tool_calls": calls})
 
 

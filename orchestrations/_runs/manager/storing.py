@@ -13,14 +13,14 @@ from ..stored.state import Ending
 from ..stored.wire import Answered, RunEnded, RunInfo
 from .decision import Decision
 
-_NOT_FOR_FORKS = frozenset({"info", "metadata", "trace", "usage", "held", "steps", "paid"})
+_NOT_FOR_FORKS = frozenset({"info", "metadata", "trace", "usage", "held", "steps", "paid", "cut_short"})
 
 
 def store(decision: Decision) -> dict[str, Any]:
     """Returns the manager's state, for the runtime to save with these effects.
 
     Raises:
-        LimitExceeded, SerializationError: Some part cannot be stored. The turn's effects are as they were.
+        ConfigurationError, LimitExceeded, SerializationError: Some part cannot be stored, so nothing was.
     """
     state, changes, scope, effects = decision.state, decision.changes, decision.scope, decision.turn.ctx.effects
     with effects.savepoint():
@@ -78,6 +78,8 @@ def _put_run(decision: Decision, effects: Effects, saved: dict[str, Any]) -> Non
     if ending := state.ending:
         end = {"ended": time.time(), "stop_reason": ending.stop_reason, "error": ending.error}
         records.put_run(effects, saved["info"], ending.state, **end, **progress, **decision.changes.result)
+        if decision.changes.frees_conversation:
+            records.put_conversation(effects, state.info, busy=False)
         return _close(effects, state.info, ending, decision.turn.app.retention)
     at_work = [assignment for assignment in state.tasks.values() if assignment.message_id]
     progress["active"] = [assignment.member for assignment in at_work]
@@ -87,13 +89,12 @@ def _put_run(decision: Decision, effects: Effects, saved: dict[str, Any]) -> Non
 
 
 def _progress(saved: dict[str, Any]) -> dict[str, Any]:
-    return {name: saved[name] for name in ("turns", "usage", "length", "metadata") if name in saved}
+    return {name: saved[name] for name in ("turns", "usage", "length", "metadata", "cut_short") if name in saved}
 
 
 def _close(effects: Effects, info: RunInfo, ending: Ending, retention: float | None) -> None:
-    """Announce a run's end, free its conversation, and start the conversation's retention."""
+    """Announce a run's end, and start its conversation's retention."""
     scope, how = names.scope_of(info.conversation_id), {"state": ending.state, "stop_reason": ending.stop_reason}
-    records.put_conversation(effects, info, busy=False)
     effects.append(scope, names.events(info.run_id), events.entry("run_ended", text=ending.error, data=how))
     ended = RunEnded.model_validate({**vars(info), **how})
     effects.tell(ended, TopicId(names.ended_topic(info.app), info.app), detached=True)

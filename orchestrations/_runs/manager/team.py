@@ -6,11 +6,13 @@ from typing import Any
 from pydantic import BaseModel, JsonValue
 
 from ..._agents.chat import ChatAgent
+from ..._agents.spending import Spending
 from ..._agents.turn import AgentTurn
 from ..._agents.view import Line, View
 from ..._messages import ChatMessage
 from ..._models.output import parse_output
 from ..._models.protocol import Model
+from ..stored import names
 from ..stored.events import Emitter, public
 from ..stored.transcript import Span, select
 from .decision import Decision
@@ -59,11 +61,23 @@ class RunningTeam:
         consultations = decision.turn.consultations
         consultations.count += 1
         name = f"{self._id}.{self._frame.turns}m{consultations.count}".lstrip(".")
+        spending = Spending(
+            runtime=decision.turn.runtime,
+            ctx=decision.turn.ctx,
+            scope=decision.scope,
+            counters=names.usage(state.info.run_id),
+            agent=agent.name,
+            budget=state.budget,
+            earlier=await decision.spent(state.info.tries[:-1]),
+            already_counted=state.paid,
+        )
         turn = AgentTurn(
             runtime=decision.turn.runtime,
             ctx=decision.turn.ctx,
             run_id=state.info.run_id,
             scope=decision.scope,
+            name=name,
+            spending=spending,
             place=f"{state.info.seed}/{name}",
             view=View(agent.name, [Line(message) for message in messages]),
             metadata=state.metadata,
@@ -71,16 +85,9 @@ class RunningTeam:
             emit=Emitter(decision.turn.ctx, decision.scope, state.info.run_id, team, agent.name, name, deltas=False),
             output_type=output_type,
             check_output=check,
-            budget=state.budget,
-            spent=state.spent(),
-            paid=state.paid,
             prefix=f"{name}/",
             forgotten=consultations.forgotten,
         )
-        try:
-            reply = (await agent._respond(turn))[-1]
-        finally:
-            for step, usage in turn.charges.items():
-                decision.charge(agent.name, usage)
-                consultations.charges.append((step, agent.name, usage))
+        *before, reply = await agent._respond(turn)
+        decision.keep_tool_calls(name, before)
         return parse_output(reply.content, output_type) if output_type else reply

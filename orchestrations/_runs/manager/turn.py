@@ -4,18 +4,15 @@ from dataclasses import dataclass, field
 
 from runtime_core import MessageContext, Runtime
 
-from ..._messages import Usage
 from ..stored.transcript import Transcripts
 from .app_code import AppCode
 
 
 @dataclass
 class Consultations:
-    """The manager's own model calls in one turn. They were made and paid for even if the decision then fails."""
+    """The manager's own model calls in one turn. They were made even if the decision then fails."""
 
     count: int = 0
-    charges: list[tuple[str, str, Usage]] = field(default_factory=list)
-    """For each call: its step, who made it, and its usage."""
     forgotten: set[str] = field(default_factory=set)
     """The steps that a retry must run again."""
 

@@ -46,5 +46,9 @@ def events(run_id: str) -> str:
     return f"events:{run_id}"
 
 
+def usage(run_id: str) -> str:
+    return f"usage:{run_id}"
+
+
 def checkpoints(run_id: str) -> str:
     return f"checkpoints:{run_id}"

@@ -6,13 +6,14 @@ from typing import Any, Literal, TypeAlias
 from pydantic import BaseModel, Field, JsonValue
 from pydantic_core import to_jsonable_python
 
-from runtime_core import Effects
+from runtime_core import Effects, Runtime
 
 from ..._agents.member import MemberInfo
 from ..._messages import ChatMessage, Usage
 from ..._requests import Request
 from . import names
 from .events import public
+from .usage import usage_by_agent
 from .wire import RunInfo, Stop
 
 State: TypeAlias = Literal["queued", "running", "waiting", "blocked", "completed", "failed", "cancelled"]
@@ -71,8 +72,10 @@ def put_run(effects: Effects, info: Mapping[str, Any], state: State, **progress:
     effects.put_document(names.RUN, info["run_id"], body, scope=names.scope_of(conversation), tags=tags)
 
 
-def read_run(body: Mapping[str, Any]) -> RunStatus:
-    by_agent = {name: Usage.model_validate(usage) for name, usage in body.get("usage", {}).items()}
+async def read_run(runtime: Runtime, body: Mapping[str, Any]) -> RunStatus:
+    info = RunInfo.model_validate(body["info"])
+    reported = {name: Usage.model_validate(usage) for name, usage in body.get("usage", {}).items()}
+    by_agent = await usage_by_agent(runtime, info.conversation_id, info.tries, reported)
     return RunStatus.model_validate(
         {**body["info"], **body, "usage": sum(by_agent.values(), Usage()), "usage_by_agent": by_agent}
     )
@@ -97,10 +100,15 @@ def require_live(effects: Effects, info: RunInfo) -> None:
 
 
 def cancel(effects: Effects, info: RunInfo, reason: str) -> None:
-    """Mark the run's work, and send its manager a message without that mark, so that it can record the end."""
+    """Mark the run's work, and send its manager a message without that mark, so that it can record the end.
+
+    The conversation is free at once: the manager gets a later run's start only after this message.
+    """
     require_live(effects, info)
     effects.cancel(mark(info))
-    effects.tell(Stop(run_id=info.run_id, reason=reason), names.manager(info.app, info.conversation_id), detached=True)
+    put_conversation(effects, info, busy=False)
+    stop = Stop(run_id=info.run_id, reason=reason, conversation_freed=True)
+    effects.tell(stop, names.manager(info.app, info.conversation_id), detached=True)
 
 
 def store_result(result: Any) -> dict[str, Any]:

@@ -18,6 +18,14 @@ TEAM, REVIEW = "team", "review"
 _WIDE = 16
 
 
+def reply_slot(member: str, repeat: int) -> str:
+    return f"{member}\0{repeat}" if repeat else member
+
+
+def member_of(slot: str) -> str:
+    return slot.partition("\0")[0]
+
+
 class Assignment(BaseModel):
     """A member's turn that has been decided on and is not finished. Its key is `turn:member`."""
 
@@ -31,11 +39,19 @@ class Assignment(BaseModel):
     """The names of its open needs; or `team` while its nested team works, or `review`."""
     steps: dict[str, bytes] = Field(default_factory=dict)
     paid: list[str] = Field(default_factory=list)
+    """The steps whose usage release 1.0 has added to `RunState.usage`."""
     answers: dict[str, Answer] = Field(default_factory=dict)
     draft: list[ChatMessage] = Field(default_factory=list)
     """The member's messages, while a person reviews them."""
     caller: tuple[str, str] | None = None
     """If the member is used as a tool: the key of the assignment that called it, and the name of that call."""
+    repeat: int = 0
+    """How often its `SpeakAll` had named the member before."""
+
+    @property
+    def slot(self) -> str:
+        """Where its messages wait in `Frame.replies`."""
+        return reply_slot(self.member, self.repeat)
 
     @property
     def key(self) -> str:
@@ -43,8 +59,8 @@ class Assignment(BaseModel):
 
     @property
     def path(self) -> str:
-        """The end of its actor's key. An agent used as a tool has an actor for each call, so calls run side by side."""
-        return self.key if self.caller else self.frame
+        """The end of its actor's key. A member that may be at work twice over has an actor for each assignment."""
+        return self.key if self.caller or self.repeat else self.frame
 
 
 class Frame(BaseModel):
@@ -63,7 +79,7 @@ class Frame(BaseModel):
     """Where the team's work in this run begins."""
     turns: int = 0
     replies: dict[str, list[ChatMessage] | None] | None = None
-    """Set during a `SpeakAll`."""
+    """Set during a `SpeakAll`, by `reply_slot`."""
     partial: bool = False
 
 
@@ -98,6 +114,9 @@ class RunState(BaseModel):
     forked_at: int = 0
     """The turns that a fork took over, which its budget does not count."""
     usage: dict[str, Usage] = Field(default_factory=dict)
+    """What members of release 1.0 reported. All other usage is in the run's counters."""
+    cut_short: bool = False
+    """Whether a member failed or was interrupted, and the run went on without its messages."""
     frames: dict[str, Frame] = Field(default_factory=dict)
     tasks: dict[str, Assignment] = Field(default_factory=dict)
     """The unfinished assignments, by key."""
@@ -108,6 +127,7 @@ class RunState(BaseModel):
     steps: dict[str, bytes] = Field(default_factory=dict)
     """The finished steps of the decision that failed."""
     paid: list[str] = Field(default_factory=list)
+    """Those of them whose usage release 1.0 has added to `usage`."""
 
     @classmethod
     def load(cls, saved: Mapping[str, Any]) -> Self:
@@ -154,6 +174,3 @@ class RunState(BaseModel):
         """
         left = len(self.tasks) - 1
         return left.bit_count() <= 1 or all(len(frame.replies or ()) <= _WIDE for frame in self.frames.values())
-
-    def spent(self) -> Usage:
-        return sum(self.usage.values(), Usage())

@@ -32,6 +32,13 @@ class RunInfo(BaseModel, frozen=True, extra="allow"):
     created: float
     retry_of: str | None = None
     fork_of: str | None = None
+    earlier_tries: list[str] = Field(default_factory=list)
+    """The runs before `retry_of` that this one goes on from, the oldest first."""
+
+    @property
+    def tries(self) -> list[str]:
+        """The ids of this run and of those that it retries, the oldest first."""
+        return [*self.earlier_tries, *([self.retry_of] if self.retry_of else ()), self.run_id]
 
 
 class Start(BaseModel):
@@ -44,6 +51,8 @@ class Start(BaseModel):
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
     checkpoint: dict[str, Any] | None = None
     """Where a fork goes on from."""
+    invoked: bool = False
+    """Whether it comes from `Orchestration.invoke`, whose process applies the orchestration's transforms."""
 
 
 class Begin(BaseModel):
@@ -59,6 +68,8 @@ class Stop(BaseModel):
 
     run_id: str
     reason: str
+    conversation_freed: bool = False
+    """Whether the cancel let the conversation take another run. That of release 1.0 left it to the manager."""
 
 
 class Answered(BaseModel):
@@ -78,6 +89,7 @@ class Brief(BaseModel):
     extra: list[ChatMessage] = Field(default_factory=list)
     instructions: str = ""
     signals: list[ToolSpec] = Field(default_factory=list)
+    final_signals: list[str] = Field(default_factory=list)
     tool_history: ToolHistory = "own"
     hidden_tools: list[str] = Field(default_factory=list)
 
@@ -103,6 +115,7 @@ class Prompt(BaseModel):
     paid: list[str] = Field(default_factory=list)
     budget: Budget | None = None
     spent: Usage | None = None
+    """What counts against the budget besides the run's own counters."""
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
     deltas: bool = True
 
@@ -119,6 +132,7 @@ class Report(BaseModel):
     stop_reason: str = "error"
     steps: dict[str, bytes] = Field(default_factory=dict)
     charges: dict[str, Usage] = Field(default_factory=dict)
+    """Only from release 1.0, whose members reported their usage, by step, and did not count it themselves."""
 
 
 class MemberOutcome(BaseModel):

@@ -1,0 +1,67 @@
+"""Counting a turn's model calls as they are recorded, and holding them to the run's budget."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from runtime_core import ConfigurationError, MessageContext, Runtime
+
+from .. import _budget
+from .._budget import Budget
+from .._messages import Usage
+
+
+async def read_usage(runtime: Runtime, scope: str, counters: str) -> dict[str, Usage]:
+    """What one run's turns have counted so far, by agent."""
+    counted = await runtime.store.counters(scope, counters)
+    return {agent: Usage.model_validate(totals) for agent, totals in counted.items()}
+
+
+@dataclass(kw_only=True)
+class Spending:
+    """One agent's access to its run's counters, which all turns of the run share."""
+
+    runtime: Runtime
+    ctx: MessageContext
+    scope: str
+    counters: str
+    agent: str
+    budget: Budget | None
+    earlier: Usage
+    """What counts against the budget besides the counters, such as the runs that this one retries."""
+    already_counted: Sequence[str] = ()
+    """Steps that release 1.0 counted in the manager's state."""
+    _uncommitted: Usage | None = None
+
+    @property
+    def needs_prices(self) -> bool:
+        return self.budget is not None and self.budget.cost is not None
+
+    async def check_budget(self) -> None:
+        """Raises `BudgetExceeded` if no further call may start."""
+        if _budget.limits_usage(self.budget):
+            counted = await read_usage(self.runtime, self.scope, self.counters)
+            _budget.check(self.budget, sum(counted.values(), self.earlier) + (self._uncommitted or Usage()))
+
+    def check_prices(self, usage: Usage) -> None:
+        if self.needs_prices and usage.cost is None and usage.model_calls:
+            raise ConfigurationError(
+                f"The run has a cost budget, but the model of {self.agent!r} has no prices: pass it prices=."
+            )
+
+    async def count_in_step(self, usage: Usage) -> None:
+        """Called inside a step, so that the count lands with the step's record, and a replay adds nothing."""
+        self._add(usage)
+
+    def count_at_commit(self, usage: Usage) -> None:
+        """For a call that no step records."""
+        self._add(usage)
+        self._uncommitted = self._uncommitted + usage if self._uncommitted else usage
+
+    async def count_without_commit(self) -> None:
+        """The turn is not going to commit, so what waits for that is counted now."""
+        if usage := self._uncommitted:
+            await self.ctx.step(f"usage.{os.urandom(4).hex()}", lambda: self.count_in_step(usage))
+
+    def _add(self, usage: Usage) -> None:
+        self.ctx.effects.add(self.scope, self.counters, self.agent, usage.model_dump(exclude_defaults=True))
