@@ -1,8 +1,9 @@
 """Tools from a Model Context Protocol server."""
 
 import asyncio
-import json
+import logging
 import os
+import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -16,13 +17,18 @@ from .._requests import Deadline
 from .._secrets import masked
 from .base import BaseTool, ToolFailed
 from .context import ToolContext
+from .mcp_results import text_of
 from .names import legal_names
 
 if TYPE_CHECKING:
-    from mcp.types import CallToolResult
     from mcp.types import Tool as Listed
 
     from .mcp_connection import Connection
+
+logger = logging.getLogger("retinue.tools")
+
+_LONGEST_WAIT = 60.0  # seconds, for a server that is down
+_OUTCOME_UNKNOWN = "The call may or may not have taken effect."
 
 
 class MCPServer:
@@ -34,8 +40,9 @@ class MCPServer:
         only: The tools to offer, by the server's names. The default is all.
         prefix: Put before each name, to tell two servers' tools apart.
         requires_approval: For all tools, for those named, or as a function of the name and the arguments.
-        timeout: Seconds for one call.
-        repeatable: If false, a call whose outcome is unknown is not made again unasked.
+        timeout: Seconds for one call. A server that is down is waited for as long, but for a minute at most.
+        repeatable: If false, a call whose outcome is unknown is not made again unasked. By default that is so for
+            each tool that the server marks as unsafe to repeat.
     """
 
     def __init__(
@@ -50,7 +57,7 @@ class MCPServer:
         requires_approval: bool | Collection[str] | Callable[[str, dict[str, Any]], bool | Awaitable[bool]] = False,
         deadline: Deadline | None = None,
         timeout: float | None = 300.0,
-        repeatable: bool = True,
+        repeatable: bool | None = None,
     ) -> None:
         if bool(command) == bool(url) or (env and url) or (headers and command):
             raise ConfigurationError("An MCPServer takes either command= and env=, or url= and headers=.")
@@ -71,7 +78,9 @@ class MCPServer:
         self._only = only
         self._prefix = prefix
         self._requires_approval = requires_approval
-        self._options: dict[str, Any] = {"deadline": deadline, "timeout": timeout, "repeatable": repeatable}
+        self._options: dict[str, Any] = {"deadline": deadline, "timeout": timeout, "retries": 0}
+        self._repeatable = repeatable
+        self._longest_wait = min(timeout or _LONGEST_WAIT, _LONGEST_WAIT)
         self._connections: dict[asyncio.AbstractEventLoop, Connection] = {}
         self._offered: tuple[object, list[BaseTool]] = None, []
 
@@ -90,8 +99,8 @@ class MCPServer:
             raise ConfigurationError("MCP tools need the `mcp` extra: pip install 'retinue[mcp]'.") from None
 
     def _connection(self) -> "Connection":
-        self._prepare()
-        from .mcp_connection import Connection, over_http, over_stdio
+        from .mcp_connection import Connection
+        from .mcp_transports import over_http, over_stdio
 
         loop = asyncio.get_running_loop()
         if loop not in self._connections or self._connections[loop].ended:
@@ -103,8 +112,37 @@ class MCPServer:
             self._connections[loop] = Connection(self._label, transport, self._secrets)
         return self._connections[loop]
 
+    async def _connected(self) -> "Connection":
+        """A connection that is made. Each caller waits its own time for a server that is down, but they share tries."""
+        self._prepare()
+        from .mcp_connection import Unreachable
+
+        give_up, warned = time.monotonic() + self._longest_wait, False
+        while True:
+            connection = self._connection()
+            try:
+                await connection.ready()
+                return connection
+            except Unreachable as error:  # after some seconds of tries, so this loop needs no pause
+                if time.monotonic() >= give_up:
+                    raise
+                if not warned:
+                    logger.warning("%s Waiting up to %g s for it.", error, self._longest_wait)
+                    warned = True
+
+    async def _instructions(self) -> str:
+        """What the server tells models about its tools, for the agent's prompt. Empty if it tells nothing."""
+        text = (await self._connected()).instructions.strip()
+        if text and self._prefix:
+            return f"The following is about the tools whose names begin with {self._prefix}, and omits that.\n{text}"
+        return text
+
     async def _tools(self) -> list[BaseTool]:
-        listed = await self._connection().tools()
+        """The tools that the server has now. Unless they have changed, this sends no request."""
+        connection = await self._connected()
+        listed = await connection.tools()
+        if connection.ended:  # found while they were listed again
+            listed = await (await self._connected()).tools()
         if self._offered[0] is not listed:
             self._offered = listed, self._offer(listed)
         return self._offered[1]
@@ -122,8 +160,19 @@ class MCPServer:
             schema = sendable({"properties": {}, **known[name].input_schema})
             spec = ToolSpec(name=legal, description=known[name].description or "", parameters=schema)
             asks = partial(approval, name) if callable(approval) else approval is True or name in guarded
-            tools.append(_RemoteTool(self, name, spec, requires_approval=asks, retries=0, **self._options))
+            repeatable = _safe_to_repeat(known[name]) if self._repeatable is None else self._repeatable
+            tools.append(_RemoteTool(self, name, spec, requires_approval=asks, repeatable=repeatable, **self._options))
         return tools
+
+
+def _safe_to_repeat(tool: "Listed") -> bool:
+    """By the server's hints. A tool that is said to change things is unsafe, unless it is marked idempotent."""
+    hints = tool.annotations
+    if hints is None or hints.read_only_hint:
+        return True
+    if hints.idempotent_hint is not None:
+        return hints.idempotent_hint
+    return hints.read_only_hint is None and hints.destructive_hint is None
 
 
 class _RemoteTool(BaseTool):
@@ -133,23 +182,29 @@ class _RemoteTool(BaseTool):
         self._remote_name = remote_name
 
     async def _run(self, arguments: dict[str, Any], context: ToolContext) -> str:
-        from .mcp_connection import Disconnected
-
-        async def send() -> "CallToolResult":
-            return await self._server._connection().call(self._remote_name, arguments, context.idempotency_key)
+        from .mcp_connection import Disconnected, SessionGone, Unreachable
 
         if not self.repeatable:
             # Find a dead connection first: a call that fails on one looks like a call that may have run.
-            await self._server._connection().check()
+            await (await self._server._connected()).check()
         try:
-            result = await send()
+            return await self._send(arguments, context)
+        except SessionGone:
+            pass
         except Disconnected as lost:
             if not self.repeatable:
-                raise ToolFailed(f"{lost} The call may or may not have taken effect.") from None
-            result = await send()
+                raise ToolFailed(f"{lost} {_OUTCOME_UNKNOWN}") from None
+        try:
+            return await self._send(arguments, context)
+        except (Disconnected, Unreachable) as lost:
+            raise ToolFailed(f"{lost} {_OUTCOME_UNKNOWN}") from None
+
+    async def _send(self, arguments: dict[str, Any], context: ToolContext) -> str:
+        connection = await self._server._connected()
+        result = await connection.call(self._remote_name, arguments, context.idempotency_key)
         if result.is_error:
-            raise ToolFailed(masked(_text(result), self._server._secrets))
-        return _text(result)
+            raise ToolFailed(masked(text_of(result), self._server._secrets))
+        return text_of(result)
 
 
 def _texts(option: str, values: Mapping[str, str] | None) -> dict[str, str]:
@@ -157,13 +212,3 @@ def _texts(option: str, values: Mapping[str, str] | None) -> dict[str, str]:
         if value is None:  # as from os.getenv
             raise ConfigurationError(f"{name} in the {option} of an MCPServer is None: set it, or leave it out.")
     return {name: str(value) for name, value in (values or {}).items()}
-
-
-def _text(result: "CallToolResult") -> str:
-    parts = []
-    for block in result.content:
-        text = getattr(getattr(block, "resource", block), "text", None)
-        parts.append(text if text is not None else f"({getattr(block, 'uri', None) or f'{block.type} left out'})")
-    if not parts and result.structured_content is not None:
-        return json.dumps(result.structured_content, ensure_ascii=False)
-    return "\n".join(parts)

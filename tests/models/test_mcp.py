@@ -5,13 +5,14 @@ import os
 import signal
 import socket
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 
 import psutil
 import pytest
 
 from orchestrations import ChatAgent, MCPServer, RunFailed
+from orchestrations._tools import mcp_connection
 from orchestrations.testing import ScriptedModel, call
 from runtime_core import ConfigurationError
 from tests.support.waiting import eventually, next_event
@@ -61,12 +62,12 @@ async def test_filtering_approval_errors_and_calls_that_must_not_repeat(start, t
 
 
 @asynccontextmanager
-async def listening(port):
+async def listening(port, command=COMMAND, **options):
     def accepts():
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    process = await asyncio.create_subprocess_exec(*COMMAND, str(port))
+    process = await asyncio.create_subprocess_exec(*command, str(port), **options)
     try:
         await eventually(accepts)
         yield process
@@ -97,3 +98,76 @@ async def test_a_server_that_cannot_start_is_named_without_its_arguments(answer,
 def test_a_variable_that_is_not_set_is_named():
     with pytest.raises(ConfigurationError, match="TOKEN in the env of an MCPServer is None"):
         MCPServer(command=COMMAND, env={"TOKEN": None})
+
+
+async def test_the_servers_hints_say_what_is_repeatable_unless_the_user_does(unused_tcp_port):
+    async def unrepeatable(**options):
+        server = MCPServer(url=f"http://127.0.0.1:{unused_tcp_port}/mcp", **options)
+        return {each.name for each in await server._tools() if not each.repeatable}
+
+    async with listening(unused_tcp_port):
+        assert await unrepeatable() == {"hang", "hinted_not_idempotent", "hinted_writes", "hinted_destroys"}
+        assert await unrepeatable(repeatable=True) == set()
+        assert await unrepeatable(repeatable=False) > {"pid", "hinted_idempotent", "hinted_reads"}
+
+
+@pytest.mark.parametrize(("name", "calls"), [("hinted_not_idempotent", "x"), ("hinted_idempotent", "xx")])
+async def test_only_an_idempotent_call_is_sent_again_after_a_lost_connection(name, calls, answer, tmp_path):
+    model = ScriptedModel(call(name, tally=str(tmp_path / "tally")), last)
+    told = await answer(ChatAgent("a", model=model, tools=[MCPServer(command=COMMAND)]))
+    assert "may or may not have taken effect" in told
+    assert (tmp_path / "tally").read_text() == calls
+
+
+async def test_structured_content_is_sent_unless_the_text_repeats_it(answer):
+    cases = [
+        (["Found 1."], {"ids": [7]}, 'Found 1.\n{"ids": [7]}'),
+        (["7"], {"cents": 7}, '7\n{"cents": 7}'),
+        ([], {"result": []}, '{"result": []}'),
+        (["Found 1.", '{ "ids":[7] }'], {"ids": [7]}, 'Found 1.\n{ "ids":[7] }'),
+        (["7"], {"result": "7"}, "7"),
+        (["1", "2"], {"result": [1, 2]}, "1\n2"),
+    ]
+    model = ScriptedModel(*(call("reply", texts=texts, structured=data) for texts, data, _ in cases), "Done.")
+    await answer(ChatAgent("a", model=model, tools=[MCPServer(command=COMMAND)]))
+    assert [last(request) for request in model.requests[1:]] == [told for _, _, told in cases]
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+async def test_a_changed_list_of_tools_is_offered_in_later_turns(transport, answer, unused_tcp_port, monkeypatch):
+    async def offered():
+        return {each.name for each in await server._tools()}
+
+    async def swap(old, new):
+        await answer(ChatAgent("a", model=ScriptedModel(call("swap", old=old, new=new), last), tools=[server]))
+
+        async def swapped():
+            return (await offered()) & {old, new} == {new}
+
+        await eventually(swapped)
+
+    monkeypatch.setattr(mcp_connection, "_LIST_LIFETIME", float("inf"))  # only a notice can help
+    url = f"http://127.0.0.1:{unused_tcp_port}/mcp"
+    server = MCPServer(url=url) if transport == "http" else MCPServer(command=COMMAND)
+    async with listening(unused_tcp_port) if transport == "http" else nullcontext():
+        await swap("header", "first")
+        await swap("first", "second")
+        assert (await answer(ChatAgent("a", model=ScriptedModel(call("second"), last), tools=[server]))).isdigit()
+        assert await server._tools() is await server._tools()
+
+
+async def test_a_server_that_is_down_at_first_use_is_waited_for(start, unused_tcp_port, caplog):
+    server = MCPServer(url=f"http://127.0.0.1:{unused_tcp_port}/mcp", prefix="x_")
+    run = await start(ChatAgent("a", model=ScriptedModel(call("x_pid"), last), tools=[server]))
+    await eventually(lambda: "Waiting up to 60 s" in caplog.text)
+    async with listening(unused_tcp_port) as process:
+        assert (await run.get()).content == str(process.pid)
+        about, text = (await server._instructions()).splitlines()
+        assert ("begin with x_" in about, text) == (True, "Ask for the pid first.")
+
+
+async def test_the_wait_for_a_server_ends(answer, unused_tcp_port):
+    server = MCPServer(url=f"http://127.0.0.1:{unused_tcp_port}/mcp?key=hunter2", timeout=0.1)
+    with pytest.raises(RunFailed, match=r"Cannot connect to the MCP server 127.0.0.1:\d+ \(ConnectError") as raised:
+        await answer(ChatAgent("a", model=ScriptedModel(), tools=[server]))
+    assert "hunter2" not in str(raised.value)
