@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any
 
 from .base import BaseTool
@@ -18,8 +18,8 @@ def tools_within(fn: Any) -> list[BaseTool]:
     pending = [fn]
     while pending:
         each = pending.pop()
-        key = (id(each.__func__), id(each.__self__)) if isinstance(each, MethodType) else id(each)
-        if key in seen or not callable(each) or inspect.isclass(each):
+        key = (id(each.__func__), id(each.__self__)) if _is(each, MethodType) else id(each)
+        if key in seen or not callable(each) or _is(each, type):
             continue
         seen[key] = each
         if isinstance(each, BaseTool):
@@ -52,9 +52,9 @@ def _named_by(fn: Any) -> list[Any]:
 
 
 def _is_near(value: Any, fn: FunctionType) -> bool:
-    if isinstance(value, BaseTool | partial):
+    if _is(value, BaseTool | partial):
         return True
-    if not isinstance(value, FunctionType | MethodType):
+    if not _is(value, FunctionType | MethodType):
         return False
     return value.__module__ == fn.__module__ or hasattr(value, "__wrapped__")
 
@@ -98,11 +98,16 @@ def _values(code: CodeType, module: Mapping[str, Any], variables: Mapping[str, A
 
 def _attribute(owner: Any, name: str) -> Any:
     """Like `getattr`, but it runs no property and no `__getattr__`."""
-    value = None if owner is None else inspect.getattr_static(owner, name, None)
-    if isinstance(value, staticmethod | classmethod):
+    value: Any = None if owner is None else inspect.getattr_static(owner, name, None)
+    if _is(value, staticmethod | classmethod):
         return value.__func__
     if value is not inspect.getattr_static(type(owner), name, None):
         return value
-    if inspect.ismemberdescriptor(value):  # a slot
+    if _is(value, MemberDescriptorType):  # a slot
         return getattr(owner, name, None)
-    return MethodType(value, owner) if inspect.isfunction(value) else value
+    return MethodType(value, owner) if _is(value, FunctionType) else value
+
+
+def _is(value: object, kind: Any) -> bool:
+    """Not `isinstance`, which reads `__class__`, and so makes a lazy object load what it stands for."""
+    return issubclass(type(value), kind)

@@ -39,9 +39,10 @@ def _wrapped(fn: Any) -> Any:
 
 
 def _own_kinds(fn: Any) -> list[Any]:
-    """The kinds of the parameters that `fn` itself declares, whatever it wraps."""
+    """The kinds of the parameters that `fn` itself declares, whatever it wraps. A method's `self` is left out."""
     with suppress(TypeError, ValueError):
-        return [each.kind for each in inspect.signature(fn, follow_wrapped=False).parameters.values()]
+        parameters = inspect.signature(fn, follow_wrapped=False).parameters
+        return [each.kind for name, each in parameters.items() if name != "self"]
     return _VARIADIC
 
 

@@ -196,3 +196,18 @@ async def test_what_cannot_be_sent_is_named_with_its_cure(kind):
     with pytest.raises(UnusableResult, match=f"^get ran, .*{words}") as raised:
         await tool(fn, name="get")._run({}, None)
     assert "hunter2" not in str(raised.value)
+
+
+async def test_an_unusable_result_warns_and_is_neither_retried_nor_called_a_failure(start):
+    calls = []
+
+    @tool(retries=3)
+    def pay():
+        calls.append("paid")
+        return Opaque()
+
+    model = ScriptedModel(call("pay"), lambda request: request.messages[-1].content)
+    run = await start(ChatAgent("a", model=model, tools=[pay]))
+    told = (await run.get()).content
+    assert (calls, told.startswith("pay ran")) == (["paid"], True)
+    assert [event.text async for event in run.events() if event.type == "warning"] == [told]

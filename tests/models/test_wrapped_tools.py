@@ -48,6 +48,10 @@ def bare(fn):
     return wrapper
 
 
+def bare_for_methods(fn):
+    return lambda self, *args, **kwargs: fn(self, *args, **kwargs)
+
+
 class Counted:
     """Counts calls."""
 
@@ -68,6 +72,7 @@ class Till:
 
     decorated = logged(refund)
     undecorated = bare(refund)
+    with_self = bare_for_methods(refund)
     north = functools.partialmethod(refund, shop="north")
 
     @classmethod
@@ -110,6 +115,7 @@ WRAPPED = {
     "wraps of a method": (logged(Till().refund), BOTH),
     "wraps in a class": (Till().decorated, BOTH),
     "no wraps in a class": (Till().undecorated, BOTH),
+    "no wraps, with self": (Till().with_self, BOTH),
     "partialmethod": (Till().north, ONE),
     "instance by partial": (partial(Till.refund, Till()), BOTH),
     "classmethod": (Till.of_class, BOTH),
@@ -238,3 +244,16 @@ async def test_the_model_cannot_replace_what_a_partial_fixed_under_a_decorator(a
     model = ScriptedModel(call("orders", user="another"), lambda request: request.messages[-1].content)
     told = await answer(ChatAgent("a", model=model, tools=[logged(partial(orders, user="me"))]))
     assert told.startswith("Error: the arguments do not fit. user")
+
+
+def test_making_a_tool_does_not_load_the_lazy_objects_that_it_uses():
+    class Lazy:
+        def __getattribute__(self, name):
+            raise RuntimeError("Not configured yet.")
+
+    settings = Lazy()
+
+    def show():
+        return str(settings), settings.region
+
+    assert not tool(show).requires_approval
