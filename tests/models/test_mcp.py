@@ -11,13 +11,18 @@ from pathlib import Path
 import psutil
 import pytest
 
-from orchestrations import ChatAgent, MCPServer, RunFailed
+from orchestrations import App, ChatAgent, Client, MCPServer, RunFailed, SequentialOrchestration
 from orchestrations._tools import mcp_connection
 from orchestrations.testing import ScriptedModel, call
 from runtime_core import ConfigurationError
 from tests.support.waiting import eventually, next_event
 
 COMMAND = [sys.executable, Path(__file__).with_name("mcp_server.py")]
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(mcp_connection, "_CONNECT_PAUSES", (0.0, 0.05, 0.2))
 
 
 def last(request):
@@ -114,9 +119,29 @@ async def test_the_servers_hints_say_what_is_repeatable_unless_the_user_does(unu
 @pytest.mark.parametrize(("name", "calls"), [("hinted_not_idempotent", "x"), ("hinted_idempotent", "xx")])
 async def test_only_an_idempotent_call_is_sent_again_after_a_lost_connection(name, calls, answer, tmp_path):
     model = ScriptedModel(call(name, tally=str(tmp_path / "tally")), last)
-    told = await answer(ChatAgent("a", model=model, tools=[MCPServer(command=COMMAND)]))
+    server = MCPServer(command=COMMAND)
+    told = await answer(ChatAgent("a", model=model, tools=[server]))
+    await server.close()
     assert "may or may not have taken effect" in told
     assert (tmp_path / "tally").read_text() == calls
+
+
+async def test_a_person_is_asked_before_a_call_that_is_not_idempotent_follows_a_crash(redis_runtime, tmp_path):
+    tally, server = tmp_path / "tally", MCPServer(command=COMMAND)
+    agent = ChatAgent("a", model=ScriptedModel(call("hang", tally=str(tally)), last), tools=[server])
+    app = App("test", [SequentialOrchestration([agent], name="s")])
+    coordinator, worker = await redis_runtime(), await redis_runtime()
+    await app.host_managers(coordinator)
+    await app.host_agents(worker)
+    run = await Client(coordinator, "test").submit("s", "Go.")
+    await eventually(tally.exists)
+    await worker.close(timeout=0)
+    await app.host_agents(await redis_runtime())
+    request = (await next_event(run, "request")).request
+    await run.answer(request.id, approve=False)
+    assert "was not run again" in (await run.get()).content
+    assert tally.read_text() == "x"
+    await server.close()
 
 
 async def test_structured_content_is_sent_unless_the_text_repeats_it(answer):

@@ -17,6 +17,7 @@ from orchestrations import ChatAgent, MCPServer, RunFailed
 from orchestrations._tools import mcp_connection
 from orchestrations.testing import ScriptedModel, call
 from tests.models.test_mcp import last, listening
+from tests.models.test_mcp import short_pauses as short_pauses
 from tests.support.waiting import eventually
 
 REFERENCE = "@modelcontextprotocol/server-everything"
