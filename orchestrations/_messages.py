@@ -36,12 +36,16 @@ class ChatMessage(Value, frozen=True):
 
 
 class Usage(Value, frozen=True):
-    """`cost` is in the currency of the prices given to the models, and None without prices."""
+    """`cost` is in the currency of the prices given to the models, and None without prices.
+
+    `input_tokens` includes `cached_tokens`, which were read from the provider's cache, and `cache_write_tokens`.
+    """
 
     model_calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
     cost: float | None = None
 
     @property
@@ -54,5 +58,6 @@ class Usage(Value, frozen=True):
             input_tokens=self.input_tokens + other.input_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
             cached_tokens=self.cached_tokens + other.cached_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
             cost=other.cost if self.cost is None else self.cost + (other.cost or 0),
         )

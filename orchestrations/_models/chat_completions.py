@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from .._messages import Usage
+from . import reasoning
 from .conversation import Outgoing
 from .dialect import Dialect
-from .output import json_schema_format
 from .protocol import ModelRequest
 from .reply import ErrorInReply, IncomingReply, PartialCall, argument_text
 
-_REASONING = ("reasoning_content", "reasoning")
 _PLAIN = {"role", "content"}
 # What Gemini takes in place of a signature, on a call that another model made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -30,11 +29,13 @@ class ChatCompletion(IncomingReply):
             body["stream_options"] = {"include_usage": True}
         if request.tools:
             # No format beside tools: servers that enforce it with a grammar leave the model no way to call one.
-            body["tools"] = [{"type": "function", "function": dict(tool)} for tool in request.tools]
+            body["tools"] = [{"type": "function", "function": tool} for tool in dialect.tools(request)]
+            if "tools_without_reasoning" in dialect.adjustments:
+                body["reasoning_effort"] = "none"
         elif form := dialect.format(request):
             body["response_format"] = {"type": form}
             if form == "json_schema":
-                body["response_format"][form] = json_schema_format(request.output_type)
+                body["response_format"][form] = dialect.output_schema(request)
         return body
 
     def add(self, chunk: dict[str, Any]) -> None:
@@ -48,18 +49,19 @@ class ChatCompletion(IncomingReply):
             self.finish = choice.get("finish_reason") or self.finish
             delta = choice.get("delta") or choice.get("message") or {}
             if content := delta.get("content"):
-                # Mistral's reasoning models send a list of parts, of which only some are the answer.
-                self.say(content if isinstance(content, str) else "".join(part.get("text", "") for part in content))
+                self.say(content if isinstance(content, str) else self._text_among(content))
             if not delta.keys() <= _PLAIN:
                 self._add_rest(delta, whole="message" in choice)
 
+    def _text_among(self, parts: list[dict[str, Any]]) -> str:
+        """Mistral's reasoning models send a list of parts, of which only some are the answer."""
+        for part in parts:
+            reasoning.collect_part(self.kept, part)
+        return "".join(part.get("text", "") for part in parts)
+
     def _add_rest(self, delta: dict[str, Any], *, whole: bool) -> None:
         self.refusal += delta.get("refusal") or ""
-        for name in _REASONING:
-            if delta.get(name):
-                self.kept[name] = self.kept.get(name, "") + delta[name]
-        if details := delta.get("reasoning_details"):
-            self.kept.setdefault("reasoning_details", []).extend(details)
+        reasoning.collect(self.kept, delta)
         if extra := delta.get("extra_content"):
             self.kept["extra_content"] = extra
         for position, part in enumerate(delta.get("tool_calls") or ()):
@@ -86,10 +88,20 @@ class ChatCompletion(IncomingReply):
 
 def _usage(usage: dict[str, Any]) -> Usage:
     read = usage.get("prompt_tokens") or 0
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+    details = usage.get("prompt_tokens_details") or {}
+    cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+    # OpenAI's name, and those of gateways to Anthropic.
+    stored = details.get("cache_write_tokens") or details.get("cache_creation_tokens")
+    stored = stored or usage.get("cache_creation_input_tokens")
     # Gemini counts reasoning in the total alone.
     written = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - read)
-    return Usage(model_calls=1, input_tokens=read, output_tokens=written, cached_tokens=cached or 0)
+    return Usage(
+        model_calls=1,
+        input_tokens=read,
+        output_tokens=written,
+        cached_tokens=cached or 0,
+        cache_write_tokens=stored or 0,
+    )
 
 
 def _wire(message: Outgoing, dialect: Dialect) -> dict[str, Any]:
@@ -112,4 +124,6 @@ def _wire(message: Outgoing, dialect: Dialect) -> dict[str, Any]:
             wire["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
     if message.role == "assistant" and "reasoned_calls" in dialect.adjustments:
         wire.setdefault("reasoning_content", "")
+    if message.kept:
+        reasoning.restore(wire)
     return wire

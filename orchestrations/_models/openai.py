@@ -1,9 +1,8 @@
 """Any server that speaks OpenAI's API. The SDK is slow to import, so that waits until a model is prepared."""
 
-import asyncio
-import json
+import logging
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, Literal
@@ -15,25 +14,30 @@ from .._errors import ContextOverflow, ModelError, ModelRefused
 from .._messages import Usage
 from .chat_completions import ChatCompletion
 from .conversation import normalised
+from .crowding import room_on
 from .dialect import Dialect
-from .failures import as_text, failure, scrubbed, stated_window
+from .failures import stated_window
 from .limits import RateLimit
 from .prices import Prices, priced
 from .protocol import DEFAULT_RETRIES, ModelRequest, ModelResponse, at_least
-from .reply import ErrorInReply, IncomingReply
+from .reply import IncomingReply
 from .responses import Response
 from .servers import server_at
-from .settings import checked, fits_format, merged
+from .settings import checked, fits_format, for_responses, merged
 from .text import message_tokens, request_tokens
 from .tool_choice import choice_for
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
+logger = logging.getLogger("retinue.models")
+
 _APIS: dict[str, type[IncomingReply]] = {"chat": ChatCompletion, "responses": Response}
 _OPENAI = "https://api.openai.com/v1"
 _BROKEN_OFF = {"error", "abort", "insufficient_system_resource"}
 _FILTERS = {"content_filter", "safety", "recitation", "blocklist", "prohibited_content", "spii"}
+_FILTERS |= {"refusal", "content_filtered", "guardrail_intervened"}  # Anthropic's and Bedrock's
+_OUT_OF_ROOM = {"model_length", "model_context_window_exceeded"}
 _CONNECT_TIMEOUT = 20.0
 _PROMPT_SHARE = 0.75
 
@@ -92,7 +96,7 @@ class OpenAIModel:
         self._stream = stream
         self._timeout = timeout
         self._dialect = Dialect()
-        self._origin = ""
+        self._origins: dict[type[IncomingReply], str] = {}
         self._made: tuple[object, AsyncOpenAI] | None = None
 
     def __repr__(self) -> str:
@@ -100,7 +104,7 @@ class OpenAIModel:
 
     def prepare(self) -> None:
         """Check the settings and load the SDK, so that no turn has to."""
-        if self._origin:
+        if self._origins:
             return
         url = self._resolve() if self._given is None else str(getattr(self._given, "base_url", ""))
         from openai import AsyncAzureOpenAI, AsyncOpenAI
@@ -116,9 +120,9 @@ class OpenAIModel:
             self._server = server_at(url, azure=isinstance(self._given, AsyncAzureOpenAI))
         except ValueError:
             raise ConfigurationError(f"The base URL of the model {self.model!r} has no valid port.") from None
-        self._address = parts.netloc.rpartition("@")[2]
-        place = f"{self._address}{parts.path.rstrip('/')}{self._api.path}"
-        self._origin = f"{self.model}@{blake2b(place.encode(), digest_size=4).hexdigest()}"
+        place = parts.netloc.rpartition("@")[2] + parts.path.rstrip("/")
+        places = {api: f"{place}{api.path}".encode() for api in _APIS.values()}
+        self._origins = {api: f"{self.model}@{blake2b(at, digest_size=4).hexdigest()}" for api, at in places.items()}
 
     def _resolve(self) -> str:
         url = (self._base_url or os.environ.get("OPENAI_BASE_URL") or _OPENAI).strip()
@@ -168,88 +172,57 @@ class OpenAIModel:
         return form if isinstance(form, dict) and form.get("type") in ("json_object", "json_schema") else None
 
     async def _ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelResponse:
-        from openai import APIConnectionError, APIError, APIStatusError
-
-        from .connections import BROKEN
+        """Send the request, in another dialect as long as the server's refusals suggest one."""
+        from .exchange import exchange
 
         client, dialect = await self._client(), self._dialect
         body = self._body(request, dialect)
+        refused: list[dict[str, Any]] = []
+        untried: list[Dialect] = []
         while True:  # each round gives up one more feature, and a dialect has few
-            reply = self._api(on_text)
-            try:
-                await self._exchange(client, body, reply)
-            except APIStatusError as refused:
-                error = self._failure(client, refused.status_code, refused.body, refused.response.headers)
-                fixable = type(error) is ModelError and refused.status_code in (400, 422, 500, 501)
-                simpler = dialect.after(as_text(refused.body), request) if fixable else None
-                if simpler and (changed := self._body(request, simpler)) != body:
-                    dialect, body = simpler, changed
-                    continue
-            except TimeoutError:
-                error = ModelError(f"{self.model} sent nothing for {self._timeout:g} s.", retryable=True)
-            except (APIConnectionError, *BROKEN) as lost:
-                cause = scrubbed(str(lost.__cause__ or "") or str(lost), _secrets(client))
-                error = ModelError(f"The connection to {self.model} at {self._address} failed: {cause}", retryable=True)
-            except (APIError, ErrorInReply) as reported:
-                error = self._failure(client, None, reported.body, {})
-            except (_Garbled, json.JSONDecodeError):
-                error = ModelError(
-                    f"{self.model} sent a reply that is not of this API: check base_url.", retryable=True
-                )
-            else:
-                if dialect is not self._dialect and body != self._body(request, self._dialect):
-                    self._dialect = dialect
-                return self._response(request, reply)
-            raise error  # out here, so that it does not hold the SDK's error, whose request has the key
+            reply = self._api_for(request, dialect)(on_text)
+            async with room_on(self._server):
+                failed = await exchange(client, body, reply, self._timeout)
+                if failed is None:
+                    break
+                error = failed.error
+                if isinstance(error, ContextOverflow) and (window := stated_window(failed.words)):
+                    self.context_tokens = min(self.context_tokens or window, int(window * _PROMPT_SHARE))
+                if not _may_be_the_dialect(error):
+                    raise error
+            refused.append(body)
+            # A 500 may pass, so only its own words are a reason to give something up.
+            untried = dialect.after(failed.words, request) + ([] if error.status == 500 else untried)
+            while body in refused:
+                if not untried:
+                    if type(reply) is not self._api:
+                        error.args = (f"{error} It was asked on the Responses API, as it takes tools only there.",)
+                    raise error
+                dialect = untried.pop(0)
+                body = self._body(request, dialect)
+        if refused:
+            self._learn(dialect)
+        return self._response(request, reply)
+
+    def _learn(self, dialect: Dialect) -> None:
+        if "tools_without_reasoning" in dialect.adjustments - self._dialect.adjustments:
+            logger.warning("%s does not reason when it has tools, as that needs the Responses API", self.model)
+        self._dialect = dialect
+
+    def _api_for(self, request: ModelRequest, dialect: Dialect) -> type[IncomingReply]:
+        return Response if request.tools and "tools_on_responses" in dialect.adjustments else self._api
 
     def _body(self, request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
-        messages = normalised(request.messages, self._origin, system_role="no_system_role" not in dialect.adjustments)
-        ours = self._api.body(request, messages, dialect, self._stream)
-        body = merged(ours, self._settings, own_format=bool(request.output_type or self._held_format(request)))
+        api, system_role = self._api_for(request, dialect), "no_system_role" not in dialect.adjustments
+        messages = normalised(request.messages, self._origins[api], system_role=system_role)
+        ours = api.body(request, messages, dialect, self._stream)
+        settings = self._settings if api is self._api else for_responses(self._settings)
+        body = merged(ours, settings, own_format=bool(request.output_type or self._held_format(request)))
         if choice := choice_for(request, body.pop("tool_choice", None)):
             body["tool_choice"] = choice
         if not self._stream or "no_stream_options" in dialect.adjustments:
             body.pop("stream_options", None)
         return {"model": self.model, "stream": self._stream, **body}
-
-    async def _exchange(self, client: "AsyncOpenAI", body: dict[str, Any], reply: IncomingReply) -> None:
-        from openai import AsyncStream
-
-        from .connections import on_live_connection
-
-        def send() -> Awaitable[Any]:
-            # `post`, not `create`, which first walks the whole conversation against its types.
-            return client.post(
-                reply.path,
-                body=body,
-                cast_to=object,
-                options={"max_retries": 0, "security": {"bearer_auth": True}},
-                stream=self._stream,
-                stream_cls=AsyncStream[object],
-            )
-
-        now = asyncio.get_running_loop().time
-        slack = self._timeout / 10  # so that the timer is moved now and then, not for each chunk
-        async with asyncio.timeout(self._timeout + slack) as stall:
-            answer = await on_live_connection(send)
-            try:
-                if not self._stream:
-                    return reply.add(answer)
-                async with answer:
-                    moved = 0.0
-                    async for chunk in answer:
-                        reply.add(chunk)
-                        if now() - moved > slack:
-                            moved = now()
-                            stall.reschedule(moved + self._timeout + slack)
-            except (ValueError, LookupError, TypeError, AttributeError) as error:
-                raise _Garbled from error
-
-    def _failure(self, client: "AsyncOpenAI", status: int | None, body: Any, headers: Mapping[str, str]) -> ModelError:
-        error = failure(self.model, status, body, headers, _secrets(client))
-        if isinstance(error, ContextOverflow) and (window := stated_window(body)):
-            self.context_tokens = min(self.context_tokens or window, int(window * _PROMPT_SHARE))
-        return error
 
     def _response(self, request: ModelRequest, reply: IncomingReply) -> ModelResponse:
         if reply.refusal:
@@ -263,20 +236,16 @@ class OpenAIModel:
             unheard = self._stream and not (reason or reply.texts or reply.calls or reply.kept)
             advice = " If that lasts, check base_url, or try stream=False." if unheard else ""
             raise ModelError(f"The reply of {self.model} ended early.{advice}", retryable=True)
-        message = reply.message(self._origin)
+        message = reply.message(self._origins[type(reply)])
         # An estimate where the server counts nothing, or budgets and limits would never be reached.
         usage = reply.usage or Usage(
             model_calls=1, input_tokens=request_tokens(request), output_tokens=message_tokens(message)
         )
-        finish = "length" if reason == "model_length" else reason
+        finish = "length" if reason in _OUT_OF_ROOM else reason
         return ModelResponse(message=message, usage=priced(usage, self.prices), finish_reason=finish)
 
 
-class _Garbled(Exception):
-    """A reply is not JSON, or not in the shape of the API."""
-
-
-def _secrets(client: "AsyncOpenAI") -> list[str]:
-    headers = client.default_headers.items()
-    named = [value for name, value in headers if any(word in name.lower() for word in ("key", "auth", "token"))]
-    return [secret for secret in (client.api_key, client.base_url.password, *named) if isinstance(secret, str)]
+def _may_be_the_dialect(error: ModelError) -> bool:
+    """Whether the request was turned away, perhaps for its form. Some servers answer 500 when a template refuses."""
+    turned_away = type(error) is ModelError and error.status not in (None, 429)
+    return turned_away and (not error.retryable or error.status in (500, 501))

@@ -11,6 +11,7 @@ from .._messages import ChatMessage, ToolCall, Usage
 from .conversation import Outgoing
 from .dialect import Dialect
 from .protocol import ModelRequest
+from .reasoning import storable_reasoning
 from .text import storable
 
 
@@ -63,7 +64,7 @@ class IncomingReply(ABC):
             calls[id] = ToolCall(id=id, name=storable(call.name), arguments=storable(call.arguments) or "{}")
             if call.extra:
                 self.kept.setdefault("calls", {})[id] = call.extra
-        kept = {name: storable(value) if isinstance(value, str) else value for name, value in self.kept.items()}
+        kept = storable_reasoning(self.kept)
         return ChatMessage(
             role="assistant",
             content=storable("".join(self.texts)),

@@ -6,7 +6,6 @@ from typing import Any
 from .._messages import Usage
 from .conversation import Outgoing
 from .dialect import Dialect
-from .output import json_schema_format
 from .protocol import ModelRequest
 from .reply import ErrorInReply, IncomingReply, PartialCall, argument_text
 
@@ -24,9 +23,9 @@ class Response(IncomingReply):
         if "no_encrypted_reasoning" not in dialect.adjustments:
             body["include"] = ["reasoning.encrypted_content"]
         if request.tools:
-            body["tools"] = [{"type": "function", **dict(tool), "strict": False} for tool in request.tools]
+            body["tools"] = [{"type": "function", **tool, "strict": False} for tool in dialect.tools(request)]
         if form := dialect.format(request):
-            schema = json_schema_format(request.output_type) if form == "json_schema" else {}
+            schema = dialect.output_schema(request) if form == "json_schema" else {}
             body["text"] = {"format": {"type": form, **schema}}
         return body
 
@@ -69,11 +68,13 @@ class Response(IncomingReply):
         else:
             self.finish = "tool_calls" if self.calls else "stop"
         if usage := response.get("usage"):
+            details = usage.get("input_tokens_details") or {}
             self.usage = Usage(
                 model_calls=1,
                 input_tokens=usage["input_tokens"],
                 output_tokens=usage["output_tokens"],
-                cached_tokens=(usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
+                cached_tokens=details.get("cached_tokens") or 0,
+                cache_write_tokens=details.get("cache_write_tokens") or 0,
             )
 
 

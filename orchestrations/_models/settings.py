@@ -36,6 +36,13 @@ _RUN_BY_THE_CLIENT = {
     "apply_patch",
 }
 
+_IMPLIED = {"n", "modalities", "stream_options"}  # on Responses: one reply, as text, with its usage
+_NESTED_ON_RESPONSES = {
+    "reasoning_effort": ("reasoning", "effort"),
+    "verbosity": ("text", "verbosity"),
+    "response_format": ("text", "format"),
+}
+
 
 def checked(given: Mapping[str, Any] | None, api: str) -> dict[str, Any]:
     """A copy as plain JSON, without what would only waste money. Raises `ConfigurationError` for what cannot work."""
@@ -135,3 +142,25 @@ def fits_format(text: str, form: Mapping[str, Any]) -> bool:
         return Draft202012Validator(schema, registry=Registry()).is_valid(json.loads(text))
     except Exception:  # not JSON, or a schema that only the server can judge
         return False
+
+
+def for_responses(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings for Chat Completions, as the Responses API spells them. What it has no name for stays as it is."""
+    moved = {name: value for name, value in settings.items() if value is not None and name not in _IMPLIED}
+    for name in ("max_tokens", "max_completion_tokens"):
+        if name in moved:
+            moved["max_output_tokens"] = moved.pop(name)
+    for name, (holder, key) in _NESTED_ON_RESPONSES.items():
+        if name in moved:
+            moved[holder] = {**moved.get(holder, {}), key: _flat(moved.pop(name))}
+    if "tool_choice" in moved:
+        moved["tool_choice"] = _flat(moved["tool_choice"])
+    return moved
+
+
+def _flat(value: Any) -> Any:
+    """Where Chat Completions has `{"type": "x", "x": {...}}`, Responses has those fields beside the type."""
+    if not (isinstance(value, dict) and isinstance(inner := value.get(value.get("type")), dict)):
+        return value
+    tools = {"tools": [_flat(tool) for tool in inner["tools"]]} if "tools" in inner else {}
+    return {"type": value["type"], **inner, **tools}

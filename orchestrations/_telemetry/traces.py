@@ -85,8 +85,8 @@ class Tracing(Probe):
         if not (traced := _traced_turn.get(None)):
             return await proceed()
         subject, name = traced[0], model_name(model)
-        attributes = _genai("chat", subject, agent) | {
-            "gen_ai.provider.name": "openai" if isinstance(model, OpenAIModel) else type(model).__name__,
+        attributes = _genai("chat", subject, agent) | _served_by(model)
+        attributes |= {
             "gen_ai.request.model": name,
             "gen_ai.output.type": "json" if request.output_type else "text",
         }
@@ -101,6 +101,7 @@ class Tracing(Probe):
                     "gen_ai.usage.input_tokens": response.usage.input_tokens,
                     "gen_ai.usage.output_tokens": response.usage.output_tokens,
                     "gen_ai.usage.cache_read.input_tokens": response.usage.cached_tokens,
+                    "gen_ai.usage.cache_creation.input_tokens": response.usage.cache_write_tokens,
                 }
             )
             if content:
@@ -131,6 +132,14 @@ def _describe(subject: Subject) -> tuple[str, dict[str, Any]]:
     if subject.orchestration:
         return f"invoke_workflow {subject.orchestration}", _genai("invoke_workflow", subject, subject.orchestration)
     return f"turn {subject.actor.type}", {}
+
+
+def _served_by(model: Model) -> dict[str, Any]:
+    if not isinstance(model, OpenAIModel):
+        return {"gen_ai.provider.name": type(model).__name__}
+    model.prepare()
+    server = model._server
+    return {"gen_ai.provider.name": server.provider, "server.address": server.host, "server.port": server.port}
 
 
 def _genai(operation: str, subject: Subject, agent: str) -> dict[str, Any]:

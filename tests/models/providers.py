@@ -74,7 +74,8 @@ class Provider:
 
     async def __aenter__(self):
         app = web.Application()
-        app.router.add_post(self.path, self._handle)
+        for path in self.paths():
+            app.router.add_post(path, self._handle)
         self._runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=2048).start()
@@ -84,6 +85,9 @@ class Provider:
 
     async def __aexit__(self, *exception):
         await self._runner.cleanup()
+
+    def paths(self):
+        return [self.path]
 
     def model(self, name="m", **options):
         return OpenAIModel(name, base_url=self.url, api=self.api, **options)
@@ -240,6 +244,9 @@ class Ollama(Provider):
 class LlamaCpp(Vllm):
     def rules(self, body, messages, calls):
         require(messages[-1]["role"] != "assistant", "It would go on with that message.")
+        for pattern in re.findall(r'"pattern": "(.*?)"', json.dumps([body.get("tools"), body.get("response_format")])):
+            refusal = "JSON schema conversion failed:\nPattern must start with '^' and end with '$'"
+            require(pattern.startswith("^") and pattern.endswith("$"), refusal)
         super().rules(body, messages, calls)
 
     def overflow(self, size):
@@ -299,6 +306,58 @@ class Mistral(Provider):
         yield chunk("tool_calls", content="", tool_calls=parts) | {"usage": USAGE}
 
 
+class OpenRouter(Provider):
+    """In front of Claude, which checks the signature of each block of thinking against its whole text."""
+
+    fields = Provider.fields | {"reasoning", "reasoning_details"}
+    whole = (
+        {"type": "reasoning.text", "text": "Let me 😀 ponder.", "signature": "one", "format": "claude", "index": 0},
+        {"type": "reasoning.encrypted", "data": "sealed", "index": 1},
+        {"type": "reasoning.text", "text": "Again.", "signature": "two", "format": "claude", "index": 2},
+    )
+
+    def rules(self, body, messages, calls):
+        for message in messages:
+            if "reasoning_details" in message and message["reasoning_details"] != list(self.whole):
+                raw = json.dumps({"type": "error", "error": {"message": "Invalid `signature` in `thinking` block"}})
+                require(False, "Provider returned error", metadata={"raw": raw})
+
+    def stream(self, body, reply):
+        first, sealed, last = self.whole
+        for text in ("Let me \ud83d", "\ude00 ponder."):
+            yield chunk(reasoning=text, reasoning_details=[first | {"text": text, "signature": ""}])
+        yield chunk(reasoning_details=[{"type": "reasoning.text", "signature": "one", "index": 0}])
+        yield chunk(reasoning_details=[sealed, last])
+        yield from super().stream(body, reply)
+
+
+class LiteLlm(Provider):
+    """In front of Claude, which wants the thinking that led to a call back with it."""
+
+    fields = Provider.fields | {"reasoning_content", "thinking_blocks"}
+    whole = (
+        {"type": "thinking", "thinking": "Let me ponder.", "signature": "one"},
+        {"type": "thinking", "thinking": "Again.", "signature": "two"},
+        {"type": "redacted_thinking", "data": "sealed"},
+    )
+
+    def rules(self, body, messages, calls):
+        for message in messages:
+            if any(call["id"] in self.issued for call in message.get("tool_calls", ())):
+                require(message.get("thinking_blocks") == list(self.whole), "Expected `thinking`, but found `tool_use`")
+
+    def overflow(self, size):
+        require(False, f"input length and `max_tokens` exceed context limit: {size} + 10 > {self.window}")
+
+    def stream(self, body, reply):
+        for index, (texts, signature) in enumerate([(["Let me ", "ponder."], "one"), (["Again."], "two")]):
+            block = {"type": "thinking", "index": index}
+            yield from (chunk(reasoning_content=text, thinking_blocks=[block | {"thinking": text}]) for text in texts)
+            yield chunk(reasoning_content="", thinking_blocks=[block | {"thinking": "", "signature": signature}])
+        yield chunk(thinking_blocks=[self.whole[-1]])
+        yield from super().stream(body, reply)
+
+
 class Responses(Provider):
     api, path = "responses", "/v1/responses"
 
@@ -329,4 +388,26 @@ class Responses(Provider):
         yield {"type": "response.completed", "response": {"status": "completed", "output": output, "usage": usage}}
 
 
-ALL = [Provider, Responses, Azure, Vllm, Gemma, Ollama, LlamaCpp, Gemini, DeepSeek, Mistral]
+class Gpt56(Provider):
+    """Takes tools on Chat Completions only without reasoning. Behind a gateway that has no other API."""
+
+    def rules(self, body, messages, calls):
+        require(
+            "tools" not in body or body.get("reasoning_effort") == "none",
+            "Function tools with reasoning_effort are not supported for m in /v1/chat/completions. "
+            "To use function tools, use /v1/responses or set reasoning_effort to 'none'.",
+        )
+
+
+class Gpt56WithResponses(Gpt56):
+    def paths(self):
+        return [self.path, Responses.path]
+
+    def check(self, body):
+        return Responses.check(self, body) if "input" in body else super().check(body)
+
+    def stream(self, body, reply):
+        return Responses.stream(self, body, reply) if "input" in body else super().stream(body, reply)
+
+
+ALL = [Provider, Responses, Azure, Vllm, Gemma, Ollama, LlamaCpp, Gemini, DeepSeek, Mistral, OpenRouter, LiteLlm]

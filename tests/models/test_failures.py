@@ -11,6 +11,7 @@ from orchestrations import (
     Budget,
     ChatAgent,
     ChatMessage,
+    ContextOverflow,
     FallbackModel,
     FunctionAgent,
     ModelError,
@@ -25,6 +26,20 @@ from tests.models.providers import HANG_UP, USAGE, Azure, Raw, Responses, Status
 
 HELLO = ModelRequest(agent="a", messages=[ChatMessage(content="Hello.")])
 KEY = "a-very-secret-key"
+GARBLED_CALL = {
+    "message": "Failed to call a function.",
+    "type": "invalid_request_error",
+    "code": "tool_use_failed",
+    "failed_generation": "<function=search>Why does it say content_filter, or prompt is too long?",
+}
+
+
+def routed(raw):
+    return {"error": {"message": "Provider returned error", "code": 400, "metadata": {"raw": raw}}}
+
+
+def stopped(code, **more):
+    return Raw([{"type": "response.failed", "response": {"error": {"code": code, "message": "Stopped.", **more}}}])
 
 
 @pytest.mark.parametrize(
@@ -40,8 +55,14 @@ KEY = "a-very-secret-key"
         Raw([chunk(content="Dead"), {"error": {"message": "Overloaded."}}]),
         Raw(["reset"]),
         Raw([chunk("function_call_filter: MALFORMED_FUNCTION_CALL")]),
+        Status(400, {"error": GARBLED_CALL}),
+        Raw([chunk(content="Dead"), {"error": GARBLED_CALL}]),
+        Status(400, {"error": GARBLED_CALL | {"code": "json_validate_failed"}}),
     ],
-    ids=["429", "500", "503", "closed", "no finish", "reset", "half a chunk", "error event", "reset at once", "call"],
+    ids=[
+        *("429", "500", "503", "closed", "no finish", "reset", "half a chunk", "error event", "reset at once", "call"),
+        *("Groq's call", "Groq's call in a stream", "Groq's JSON"),
+    ],
 )
 async def test_a_passing_failure_is_retried_and_its_text_is_withdrawn(failure, serve, start):
     server = await serve(failure, "Alive and well.")
@@ -102,12 +123,16 @@ async def test_an_unreachable_server_is_named(answer, unused_tcp_port):
         (Status(404), "check the model's name"),
         (Status(429, {"error": {"message": "Pay.", "code": "insufficient_quota"}}), "Pay"),
         (Status(429, headers={"Retry-After": "86400"}), "answered 429"),
+        (Status(400, routed('{"error": {"message": "Bad image."}}')), "Provider returned error: Bad image"),
+        (Raw([routed(f"Not JSON, for {KEY}.")]), r"Provider returned error: Not JSON, for \*\*\*"),
+        (Raw([{"error": {"code": "image_too_large", "message": "Too big."}}]), "Too big"),
+        (Raw([{"error": {"code": "invalid_prompt", "message": "Malformed."}}]), r"mid-reply \(Malformed"),
     ],
 )
 async def test_a_lasting_failure_is_not_retried(failure, words, serve, answer):
     server = await serve(default=failure)
     with pytest.raises(RunFailed, match=f"writer.*{words}"):
-        await answer(ChatAgent("writer", model=server.model()))
+        await answer(ChatAgent("writer", model=server.model(api_key=KEY)))
     assert len(server.requests) == 1
 
 
@@ -169,6 +194,11 @@ async def test_text_cut_by_the_token_limit_says_so(serve, start):
         (Raw([chunk("SAFETY")]), "content filter of m stopped"),
         (Status(400, {"error": {"message": "Content Exists Risk"}}), "content filter of m refused"),
         (Status(400, {"error": {"code": "content_filter", "message": "Filtered."}}), "content filter of m refused"),
+        (Status(403, {"error": {"code": "misalignment_policy_violation", "message": "No."}}), "of m refused"),
+        (Status(400, {"error": {"code": "bio_policy", "message": "No."}}), "of m refused"),
+        (Raw([chunk(content="So"), {"error": {"code": "cyber_policy", "message": "No."}}]), "of m refused"),
+        (Status(400, {"error": {"message": "Your prompt was flagged as potentially violating"}}), "of m refused"),
+        (Raw([chunk("refusal", content="So")]), "content filter of m stopped"),
     ],
 )
 async def test_a_refusal_is_reported_as_one_and_not_taken_elsewhere(reply, words, serve, answer):
@@ -185,6 +215,47 @@ async def test_the_responses_api_fails_and_refuses_in_its_own_way(serve, answer)
     server = await serve(Raw([failed]), Raw([{"type": "response.created"}]), Raw([refused]), kind=Responses)
     with pytest.raises(RunFailed, match=r"refused: Never\."):
         await answer(ChatAgent("a", model=server.model()))
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (stopped("bio_policy"), "Stopped"),
+        (
+            stopped("misalignment_policy_violation", misalignment={"detailed_explanation": "Deletes."}),
+            "Stopped: Deletes",
+        ),
+    ],
+)
+async def test_a_safety_stop_in_a_response_is_a_refusal(reply, words, serve, answer):
+    server, other = await serve(reply, kind=Responses), ScriptedModel("Sure.")
+    with pytest.raises(RunFailed, match=f"refused the request: {words}"):
+        await answer(ChatAgent("a", model=FallbackModel(server.model(), other)))
+    assert (len(server.requests), other.requests) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("words", "budget"),
+    [
+        ("prompt is too long: 214253 tokens > 200000 maximum", 150_000),
+        ("input length and `max_tokens` exceed context limit: 188240 + 21333 > 200000, decrease input length", 150_000),
+        ("Input is too long for requested model.", None),
+        ("Too many input tokens.", None),
+        ("This model's maximum prompt length is 1000 but the request contains 1200 tokens.", 750),
+    ],
+)
+@pytest.mark.parametrize("wrapped", [lambda words: {"error": {"message": words}}, routed], ids=["direct", "routed"])
+async def test_an_overflow_is_known_in_each_providers_words(words, budget, wrapped, serve):
+    model = (await serve(Status(400, wrapped(words)))).model()
+    with pytest.raises(ContextOverflow):
+        await model.complete(HELLO, print)
+    assert model.context_tokens == budget
+
+
+async def test_bedrocks_throttling_is_no_overflow(serve, answer):
+    server = await serve(Status(429, {"message": "Too many tokens, please wait before trying again."}), "Hi.")
+    assert await answer(ChatAgent("a", model=server.model())) == "Hi."
+    assert server.requests[0] == server.requests[1]
 
 
 async def test_only_fallbacks_that_may_recover_are_asked_again(serve, answer):

@@ -1,0 +1,85 @@
+"""One request through the SDK, and its errors in Retinue's terms."""
+
+import asyncio
+import json
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import Any
+
+from openai import APIConnectionError, APIError, APIStatusError, AsyncOpenAI, AsyncStream
+
+from .._errors import ModelError
+from .connections import BROKEN, on_live_connection
+from .failures import as_text, failure, scrubbed
+from .reply import ErrorInReply, IncomingReply
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """`words` are the server's own, and may quote a key."""
+
+    error: ModelError
+    words: str = ""
+
+
+class _Garbled(Exception):
+    """A reply is not JSON, or not in the shape of the API."""
+
+
+async def exchange(client: AsyncOpenAI, body: dict[str, Any], reply: IncomingReply, timeout: float) -> Failure | None:
+    """Send `body` and fill `reply`. An error is returned: raised here, it would hold the SDK's, which has the key."""
+    model = body["model"]
+    try:
+        await _read(client, body, reply, timeout)
+    except APIStatusError as refused:
+        error = failure(model, refused.status_code, refused.body, refused.response.headers, _secrets(client))
+        return Failure(error, as_text(refused.body))
+    except TimeoutError:
+        return Failure(ModelError(f"{model} sent nothing for {timeout:g} s.", retryable=True))
+    except (APIConnectionError, *BROKEN) as lost:
+        cause = scrubbed(str(lost.__cause__ or "") or str(lost), _secrets(client))
+        address = client.base_url.netloc.decode()
+        return Failure(ModelError(f"The connection to {model} at {address} failed: {cause}", retryable=True))
+    except (APIError, ErrorInReply) as reported:
+        return Failure(failure(model, None, reported.body, {}, _secrets(client)), as_text(reported.body))
+    except (_Garbled, json.JSONDecodeError):
+        return Failure(ModelError(f"{model} sent a reply that is not of this API: check base_url.", retryable=True))
+    return None
+
+
+async def _read(client: AsyncOpenAI, body: dict[str, Any], reply: IncomingReply, timeout: float) -> None:
+    streamed = body["stream"]
+
+    def send() -> Awaitable[Any]:
+        # `post`, not `create`, which first walks the whole conversation against its types.
+        return client.post(
+            reply.path,
+            body=body,
+            cast_to=object,
+            options={"max_retries": 0, "security": {"bearer_auth": True}},
+            stream=streamed,
+            stream_cls=AsyncStream[object],
+        )
+
+    now = asyncio.get_running_loop().time
+    slack = timeout / 10  # so that the timer is moved now and then, not for each chunk
+    async with asyncio.timeout(timeout + slack) as stall:
+        answer = await on_live_connection(send)
+        try:
+            if not streamed:
+                return reply.add(answer)
+            async with answer:
+                moved = 0.0
+                async for chunk in answer:
+                    reply.add(chunk)
+                    if now() - moved > slack:
+                        moved = now()
+                        stall.reschedule(moved + timeout + slack)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise _Garbled from error
+
+
+def _secrets(client: AsyncOpenAI) -> list[str]:
+    headers = client.default_headers.items()
+    named = [value for name, value in headers if any(word in name.lower() for word in ("key", "auth", "token"))]
+    return [secret for secret in (client.api_key, client.base_url.password, *named) if isinstance(secret, str)]
