@@ -15,12 +15,14 @@ from tests.support.fleet import Fleet
 from tests.support.proxy import Proxy
 
 from .app import Count, app
-from .checker import check
+from .checker import check, check_records
+from .cut_short import CutShort, read_back
 from .faults import KINDS, Faults
 from .model import Model
 
 PATTERNS = [team.name for team in app.orchestrations]
 STUCK_AFTER = 90
+CUT_SHORT = 0.3  # conversations whose first run is cancelled or fails, for each one that goes to its end
 
 
 class Load:
@@ -28,6 +30,7 @@ class Load:
         self.runtime = runtime
         self.client = Client(runtime, "chaos")
         self.runs = {}
+        self.conversations = {}
         self.problems = []
         self.patience = STUCK_AFTER
         self._numbers = itertools.count()
@@ -39,7 +42,9 @@ class Load:
         try:
             async with asyncio.timeout(self.patience):
                 await self.runtime.tell(Count(number), AgentId("tally", str(number % 10)))
-                self.runs[id] = pattern, await self.follow(await self.client.submit(pattern, f"Do {id}.", run_id=id))
+                run = await self.client.submit(pattern, f"Do {id}.", run_id=id)
+                self.runs[id] = pattern, await self.follow(run)
+                self.conversations[id] = await read_back(self.client, [run])
         except (RetinueError, TimeoutError) as error:
             self.problems.append(f"{id}: {error!r}")
 
@@ -85,6 +90,7 @@ async def chaos(folder, *, runs, faults, in_flight, seed=0, without=None, progre
         fleet = await enter(Fleet(proxies["hosts"].url, "retinue", folder))
         fleet.env |= {"OPENAI_BASE_URL": model.url, "CHAOS_WITHOUT": without or ""}
         load = Load(await enter(RedisRuntime(proxies["client"].url, outage_timeout=STUCK_AFTER)))
+        cut_short = CutShort(load, model, seed)
         injector = Faults(seed, fleet, redis, model, proxies, load.runtime)
         await asyncio.gather(*map(injector.start, ["worker", "worker", "coordinator", "coordinator"]))
         await asyncio.gather(*(load.one() for _ in PATTERNS))
@@ -94,7 +100,7 @@ async def chaos(folder, *, runs, faults, in_flight, seed=0, without=None, progre
 
         async def lane():
             while len(load.runs) < runs or not injecting.done():
-                await load.one()
+                await (cut_short.one() if not without and cut_short.begun < CUT_SHORT * len(load.runs) else load.one())
 
         async def inject():
             for done, kind in enumerate(faults):
@@ -110,10 +116,12 @@ async def chaos(folder, *, runs, faults, in_flight, seed=0, without=None, progre
         await load.audit()
         await injector.stop()
     tool_calls = [json.loads(line) for line in (folder / "tools.jsonl").read_text().splitlines()]
-    problems, repeated = check(load.runs, model.calls, tool_calls)
+    problems, repeated = check(load.runs, model.calls, tool_calls, load.conversations)
+    problems += check_records(load.conversations, model.calls, tool_calls)
     return {
         "seed": seed,
         "runs": len(load.runs),
+        "cut_short": dict(cut_short.counts),
         "faults": dict(Counter(faults)),
         "model_calls": len(model.calls),
         "tool_calls": len(tool_calls),

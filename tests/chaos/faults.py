@@ -52,6 +52,8 @@ class Faults:
         hit = asyncio.get_running_loop().create_future()
 
         def trap(pid, body, call):
+            if call["run"].startswith("cut-"):  # its run may end before anyone repeats the call
+                return
             if not hit.done() and self._hosts.get(pid, [None])[0] == role and when(body):
                 self._hosts[pid][1].signal(number)
                 hit.set_result((self._hosts[pid][1], call))

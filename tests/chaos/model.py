@@ -9,7 +9,8 @@ from hashlib import blake2b
 from aiohttp import web
 
 STAMP = re.compile(r"<[0-9a-f]{12}>")
-RUN = re.compile(r"run-\d+")
+RUN = re.compile(r"(?:run|cut)-\d+")  # a conversation, whose first run goes to its end or is cut short
+PAYMENT = re.compile(r'pay gave|pay with|"name": "pay"')  # its result, a note of it, or the call itself
 
 
 def plain(text):
@@ -21,10 +22,10 @@ def answer(agent, messages, text, stamp):
     turns = text.count("has spoken")
     speaker = ["writer", "clerk"][turns % 2]
     if agent == "chair":
-        return json.dumps({"reason": stamp, "terminate": turns == 2, "next_speaker": speaker})
+        return json.dumps({"reason": stamp, "terminate": turns >= 2, "next_speaker": speaker})
     if agent == "planner" and "is_request_satisfied" in text:
         ledger = {
-            "is_request_satisfied": turns == 2,
+            "is_request_satisfied": turns >= 2,
             "is_in_loop": False,
             "is_progress_being_made": True,
             "next_speaker": speaker,
@@ -35,7 +36,7 @@ def answer(agent, messages, text, stamp):
         return f"Planned {stamp}"
     if agent == "triage":
         return [("transfer_to_cashier", {"reason": stamp})]
-    tools = {"clerk": ["look_up"], "cashier": ["look_up", "pay"]}.get(agent)
+    tools = {"clerk": ["look_up"], "cashier": ["look_up"] if PAYMENT.search(text) else ["look_up", "pay"]}.get(agent)
     if tools and messages[-1]["role"] != "tool":
         return [(tool, {"note": stamp}) for tool in tools]
     return f"{agent} has spoken {stamp}"
@@ -60,11 +61,15 @@ def stream(reply):
 
 
 class Model:
-    """`calls` is its own record. `traps` are called before it answers, with the caller's pid and the request."""
+    """`calls` is its own record. `traps` are called before it answers, with the caller's pid and the request.
+
+    `allowances` says, for some conversations, how many more calls it answers before it refuses all the rest.
+    """
 
     def __init__(self):
         self.calls = []
         self.traps = []
+        self.allowances = {}
 
     async def __aenter__(self):
         app = web.Application()
@@ -92,6 +97,12 @@ class Model:
         step = blake2b(plain(agent + text).encode(), digest_size=8).hexdigest()
         call = {"run": RUN.search(text)[0], "step": step, "stamp": stamp, "input": "".join(STAMP.findall(text))}
         self.calls.append(call)
+        if call["run"] in self.allowances:
+            self.allowances[call["run"]] -= 1
+            if self.allowances[call["run"]] < 0:
+                call["stamp"] = None
+                await self.pause(body)
+                return web.json_response({"error": {"message": "This call is refused."}}, status=403)
         for trap in list(self.traps):
             trap(int(request.headers["Authorization"].rpartition("-")[2]), body, call)
         await self.pause(body)

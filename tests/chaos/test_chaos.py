@@ -13,6 +13,7 @@ async def test_every_run_survives_every_kind_of_fault(tmp_path):
     report = await chaos(tmp_path, runs=100, faults=KINDS, in_flight=10)
     assert report["problems"] == []
     assert report["in_flight_calls_repeated"]["model"] >= 4  # the kills and freezes did hit calls
+    assert {"cancelled", "failed", "retried"} <= report["cut_short"].keys()
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ from broker_redis._keys import Keys
 from orchestrations import Client
 from runtime_core import ConfigurationError
 from runtime_core._envelope import FORMAT
-from tests.chaos.checker import check
+from tests.chaos.checker import check, check_records
+from tests.chaos.cut_short import read_back
 from tests.chaos.driver import Load
 from tests.chaos.faults import APP
 from tests.chaos.model import Model
@@ -88,6 +89,8 @@ async def test_a_fleet_is_upgraded_under_load_and_every_run_goes_on(fleet, old, 
     tool_calls = [json.loads(line) for line in (fleet.folder / "tools.jsonl").read_text().splitlines()]
     problems, repeated = check(ended, model.calls, tool_calls)
     assert problems == []
+    conversations = {run.run_id: await read_back(load.client, [run]) for run in runs}
+    assert check_records(conversations, model.calls, tool_calls) == []
     assert repeated["model"] >= HELD  # the calls in flight, and no others, as the checker has seen
     assert {e.data["tries"] for run in runs async for e in run.events() if e.type == "turn_started"} == {1}
     assert len(await load.runtime.store.processes()) == 2
