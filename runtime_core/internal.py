@@ -12,6 +12,7 @@ __all__ = [
     "LONGEST_DELAY",
     "ObservedTurn",
     "Observer",
+    "ProcessInfo",
     "log_reader",
     "observers",
     "pack",

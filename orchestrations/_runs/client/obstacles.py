@@ -1,0 +1,53 @@
+"""What an unfinished run is waiting for, apart from people."""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+from runtime_core import AgentId, Runtime
+from runtime_core.internal import ProcessInfo
+
+from ..stored import names
+from ..stored.records import RunStatus
+
+
+class Obstacle(NamedTuple):
+    text: str | None = None
+    blocks: bool = False
+    """Whether the run's state is `blocked`."""
+    of_coordinator: bool = False
+    """Whether it concerns only the coordinator, which a run does not need while it waits for a person."""
+
+
+async def find_obstacle(
+    runtime: Runtime, status: RunStatus, paths: Sequence[str], processes: Sequence[ProcessInfo]
+) -> Obstacle:
+    """`paths` has the place in the team of each member in `status.active`."""
+    manager = names.manager(status.app, status.conversation_id)
+    members = [
+        (name, AgentId(names.member_type(status.app, name), names.member_key(manager.key, path)))
+        for name, path in zip_longest(status.active, paths, fillvalue="")
+    ]
+    blocked, dead = await asyncio.gather(
+        _missing_code(runtime, manager, members), runtime.store.dead_letters(actor=manager)
+    )
+    if blocked:
+        return Obstacle(blocked, blocks=True)
+    if letters := [letter for letter in dead.items if letter.time >= status.created - 1]:
+        text = f"A message for its manager is the dead letter {letters[-1].id}: {letters[-1].error}"
+        return Obstacle(text, blocks=True)
+    hosted = {type for process in processes for type in process.types}
+    if missing := ", ".join(dict.fromkeys(name for name, actor in members if actor.type not in hosted)):
+        return Obstacle(f"No worker hosts {missing}: start `retinue worker` with the app {status.app}.")
+    if status.app not in hosted:
+        text = f"No coordinator hosts the app {status.app}: start `retinue coordinator`."
+        return Obstacle(text, of_coordinator=True)
+    return Obstacle()
+
+
+async def _missing_code(runtime: Runtime, manager: AgentId, members: Sequence[tuple[str, AgentId]]) -> str | None:
+    """Why a message of the run waits for other code: its manager's, or that of a member at work."""
+    own, *others = await asyncio.gather(*map(runtime.store.blocked, [manager, *(actor for _, actor in members)]))
+    stuck = (f"{name} cannot take its turn. {why}" for (name, _), why in zip(members, others, strict=True) if why)
+    return own or next(stuck, None)
