@@ -22,7 +22,7 @@ from ._trouble import OUTAGES, Outage, error_code, explain, remedy, with_code
 logger = logging.getLogger("retinue.redis")
 
 _MAX_OPERATIONS = 256
-_MAX_BYTES = 4 * 2**20
+_MAX_BYTES = 2 * 2**20
 _ROUND_TRIP = 4.0  # seconds, doubled on each resend
 _WAIT_MS = 500  # a resend renews the leases, so it must come well within one
 
@@ -32,7 +32,7 @@ class Operation(NamedTuple):
     settle: Callable[[Any], None]  # takes the result, or the error that replaces it
     admit: bool = False
     patient: bool = True
-    answer_size: int = 0  # if it is known to be large
+    weight: int = 0  # bytes that it counts as besides its own, for a large answer or for many writes
 
 
 class Batches:
@@ -107,7 +107,7 @@ class Batches:
                 size = 0
                 while queue and len(batch) < _MAX_OPERATIONS and size < _MAX_BYTES:
                     batch.append(queue.popleft())
-                    size += len(batch[-1].data) + batch[-1].answer_size
+                    size += len(batch[-1].data) + batch[-1].weight
                 if queue:
                     self._due.set()
                 if not admit:

@@ -83,13 +83,13 @@ class RedisBroker:
         self._session.claims.poll()
 
     def write(self, guard: Guard, writes: Sequence[Write], *, admit: bool) -> Awaitable[bool]:
-        return self._session.request("write", guard, writes, admit and self._backlog, admit=admit)
+        return self._session.request("write", guard, writes, admit and self._backlog, admit=admit, writes=len(writes))
 
     def progress(self, lease: Lease, journal: Mapping[str, bytes], writes: Sequence[Write]) -> Awaitable[bool]:
-        return self._session.request("progress", lease, journal, writes, patient=True)
+        return self._session.request("progress", lease, journal, writes, patient=True, writes=len(writes))
 
     def commit(self, lease: Lease, state: bytes | None, writes: Sequence[Write]) -> Awaitable[None]:
-        return self._session.request("commit", lease, state or False, writes, patient=True)
+        return self._session.request("commit", lease, state or False, writes, patient=True, writes=len(writes))
 
     def release(self, lease: Lease, hand_back: HandBack) -> Awaitable[None]:
         return self._session.request("release", lease, hand_back, patient=True)
@@ -159,3 +159,9 @@ class RedisBroker:
     async def blocked(self, actor: str) -> str:
         reason: bytes = await self._session.request("blocked", actor)
         return reason.decode()
+
+    async def blocked_actors(self, type: str) -> list[str]:
+        actors: list[str] = []
+        while page := await self._session.request("blocked_actors", actors[-1] if actors else f"{type}/"):
+            actors += [actor.decode() for actor in page]
+        return actors

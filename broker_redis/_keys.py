@@ -11,10 +11,14 @@ KEYS = {
     "META": "meta",  # hash: format, shards, epoch, pulse, and `calm`: until when no silent host counts as dead
     "ABSENT": "absent",  # never written: a Cluster refuses scripts that declare it while their slot moves
     "SCOPE": "s:",  # scope; hash of its actors' records, and of all else that it owns
+    "OWNED": "owned",  # sorted set of `scope/field`: the fields of all scopes, but for marks and tries
+    "PURGING": "purging",  # hash of deleted scopes that are not erased yet, with the last field that was reached
     "MAILBOX": "m:",  # actor; stream of envelopes
     "JOURNAL": "j:",  # actor; hash for the message at the head of its mailbox
     "READY": "ready:",  # type; stream of actors that have mail
     "RESTING": "resting:",  # type; hash of actors whose message waits for another try, with the reason
+    "RETRYING": "retrying:",  # type; sorted set of the resting actors that back off
+    "BLOCKED": "blocked:",  # type; sorted set of the resting actors that wait for other code
     "IDLE": "idle:",  # type; sorted set of processes that wait for work
     "TYPES": "types",  # set of actor types that were ever hosted or written to
     "TIMERS": "timers",  # sorted set by due time

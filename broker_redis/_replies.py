@@ -62,7 +62,7 @@ class Replies:
 
         self._fetching += 1
         data = self._batches.pack("replies", reply_id, reply_id)
-        self._batches.submit(Operation(data, settle, answer_size=size))
+        self._batches.submit(Operation(data, settle, weight=size))
 
     def _receive_stored(self, entries: list[list[Any]]) -> None:
         for id, (_, packed) in entries:

@@ -10,6 +10,8 @@ from runtime_core._refusals import backlog_full, scope_deleted
 from ._batches import Batches, Operation
 from ._endpoint import Endpoint
 
+_BYTES_PER_WRITE = 2048  # Redis takes about as long to move that many, so a write fills as much of a batch
+
 
 class OlderHostsAlive(ConfigurationError):
     """A process that hosts nothing has met a namespace that an older release still runs."""
@@ -24,24 +26,30 @@ class Requests:
         self._endpoint = endpoint
         self._backlog = backlog
 
-    def __call__(self, *operation: Any, admit: bool = False, patient: bool = False) -> asyncio.Future[Any]:
-        """Queue an operation. Unless it is `patient`, it fails when an outage lasts too long."""
+    def __call__(
+        self, *operation: Any, admit: bool = False, patient: bool = False, writes: int = 0
+    ) -> asyncio.Future[Any]:
+        """Queue an operation with that many `writes`. Unless it is `patient`, it fails if an outage lasts too long."""
         if not self.is_open:
             raise BrokerUnavailable("The runtime has stopped.")
         answer = asyncio.get_running_loop().create_future()
+        self._submit(answer, self._batches.pack(*operation), admit, patient, writes * _BYTES_PER_WRITE)
+        return answer
 
+    def _submit(self, answer: asyncio.Future[Any], data: bytes, admit: bool, patient: bool, weight: int) -> None:
         def settle(result: Any) -> None:
             if answer.done():
                 return
-            if type(result) is dict:
+            if type(result) is dict and result[b"refused"] == b"later":  # a read for which its batch had no room
+                self._submit(answer, data, admit, patient, weight)
+            elif type(result) is dict:
                 answer.set_exception(self._refusal(result[b"refused"], result[b"detail"].decode(errors="replace")))
             elif isinstance(result, RetinueError):
                 answer.set_exception(result)
             else:
                 answer.set_result(result)
 
-        self._batches.submit(Operation(self._batches.pack(*operation), settle, admit, patient))
-        return answer
+        self._batches.submit(Operation(data, settle, admit, patient, weight))
 
     def _refusal(self, code: bytes, detail: str) -> RetinueError:
         match code:

@@ -14,12 +14,12 @@ from hashlib import sha1
 from importlib.resources import files
 
 from runtime_core._envelope import FORMAT
-from runtime_core._writes import DEDUPLICATION_MS, TOMBSTONE_MS
+from runtime_core._writes import DEDUPLICATION_MS, LARGEST_READ, TOMBSTONE_MS
 
 from ._keys import KEYS, SHARDS, Keys
 
 MODULES = (
-    *("prelude", "mail", "leases", "logs", "counters", "documents", "scopes", "writes"),
+    *("prelude", "owning", "resting", "older", "mail", "leases", "logs", "counters", "documents", "scopes", "writes"),
     *("turns", "claim", "timers", "fleet", "upgrade", "batch"),
 )
 """Each may use those before it."""
@@ -57,7 +57,7 @@ class Script:
     def __init__(self, keys: Keys, *, draining: bool, replicated: bool = False) -> None:
         # Keys are written in, not declared: every run of the script would allocate an upvalue for each.
         body = re.sub(rf"\b(?:{'|'.join(KEYS)})\b", lambda name: f"'{keys[name[0]]}'", _body())
-        constants = {"FORMAT": str(FORMAT), "SHARDS": f"'{SHARDS}'"}
+        constants = {"FORMAT": str(FORMAT), "SHARDS": f"'{SHARDS}'", "LARGEST_READ": str(LARGEST_READ)}
         constants |= {"DEDUPLICATION_MS": str(DEDUPLICATION_MS), "TOMBSTONE_MS": str(TOMBSTONE_MS)}
         constants["REPLICATED"] = str(replicated).lower()
         header = "#!lua flags=allow-oom" if draining else "#!lua"

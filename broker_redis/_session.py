@@ -125,7 +125,7 @@ class Session:
         try:
             with suppress(RetinueError, TimeoutError):
                 async with asyncio.timeout(_LEAVE):
-                    await self.request("leave", types)
+                    await asyncio.gather(self.request("leave", types), self.request("hosts_changed", types))
         finally:
             await self._stop()
 
@@ -144,8 +144,11 @@ class Session:
             await self._beat()
 
     async def host(self, types: Sequence[str]) -> None:
+        added = [type for type in types if type not in self.claims.types]
         self.claims.types = list(types)
         await self._beat()
+        if added:
+            await self.request("hosts_changed", added, patient=True)
 
     def _on_signal(self, signal: list[Any]) -> None:
         kind = signal[0]
@@ -155,6 +158,9 @@ class Session:
             self.claims.wake(signal[1].decode())
         elif kind == b"changed":
             self.watchers.wake(signal[1])
+        elif kind == b"reconcile":
+            self.claims.reconcile()
+            self._batches.nudge()
         else:
             self.claims.on_interruption(signal)
 

@@ -95,8 +95,8 @@ class Listener(Protocol):
 class Broker(Protocol):
     """One process's connection to a namespace.
 
-    Operations take effect in the order in which they were called, each at most once. The broker
-    renews this process's leases, reclaims those of dead processes, and fires timers.
+    Operations take effect in the order in which they were called, each at most once. Only a read may be overtaken
+    by a later operation. The broker renews this process's leases, reclaims those of dead processes, and fires timers.
     """
 
     process_id: str
@@ -147,7 +147,7 @@ class Broker(Protocol):
     async def subscriptions(self) -> list[str]: ...
 
     async def read_log(self, scope: str, log: str, after: int, limit: int, wait: bool) -> list[tuple[int, bytes]]:
-        """With `wait`, hold an empty answer back until the log may have changed."""
+        """Up to `limit` entries, or `LARGEST_READ` bytes. With `wait`, an empty answer is held back until a change."""
 
     async def counters(self, scope: str, name: str) -> dict[str, dict[str, float]]: ...
 
@@ -167,3 +167,5 @@ class Broker(Protocol):
 
     async def blocked(self, actor: str) -> str:
         """Why the actor's next message waits for other code, or the empty string."""
+
+    async def blocked_actors(self, type: str) -> list[str]: ...

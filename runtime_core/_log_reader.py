@@ -1,14 +1,28 @@
 """Following a log whose end the broker may lose."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from ._broker import Broker
 from ._codec import unpack
+from ._writes import LARGEST_READ
 
 BATCH = 256
 _REMEMBERED = 4096  # entries: how far back a loss can be traced
+
+
+async def batches(
+    broker: Broker, scope: str, log: str, after: int, limit: int | None, *, wait: bool = False
+) -> AsyncIterator[list[tuple[int, bytes]]]:
+    """Up to `limit` entries past position `after`, in as many reads as their number and their sizes need."""
+    while limit is None or limit > 0:
+        wanted = BATCH if limit is None else min(BATCH, limit)
+        batch = await broker.read_log(scope, log, after, wanted, wait)
+        yield batch
+        if len(batch) < wanted and sum(len(entry) for _, entry in batch) < LARGEST_READ:
+            return
+        after, limit, wait = batch[-1][0], limit and limit - len(batch), False
 
 
 class LogReader:
@@ -46,7 +60,9 @@ class LogReader:
             last = self._recent[-1][0]
             after = max(last - BATCH, 0)
             stored = {
-                position: hash(entry) for position, entry in await broker.read_log(*self._name, after, BATCH, False)
+                position: hash(entry)
+                async for batch in batches(broker, *self._name, after, last - after)
+                for position, entry in batch
             }
             while self._recent and self._recent[-1][0] > after:
                 position, read = self._recent[-1]

@@ -11,7 +11,7 @@ from ._broker import Backlog, Broker, ProcessInfo, StoredDocument
 from ._codec import unpack
 from ._dead_letters import DeadLetter
 from ._errors import ConfigurationError
-from ._log_reader import BATCH, LogReader
+from ._log_reader import LogReader, batches
 from ._writes import Guard, Remove, Require, Write
 
 T = TypeVar("T")
@@ -55,16 +55,8 @@ class Store:
 
         With `wait`, an empty answer is held back until the log may have changed.
         """
-        broker = await self._connect()
-        entries: list[tuple[int, Any]] = []
-        while limit is None or len(entries) < limit:
-            wanted = BATCH if limit is None else min(BATCH, limit - len(entries))
-            batch = await broker.read_log(scope, log, after, wanted, wait and not entries)
-            entries += [(position, unpack(entry)) for position, entry in batch]
-            if len(batch) < wanted:
-                break
-            after = batch[-1][0]
-        return entries
+        found = batches(await self._connect(), scope, log, after, limit, wait=wait)
+        return [(position, unpack(entry)) async for batch in found for position, entry in batch]
 
     async def follow_log(self, scope: str, log: str, *, after: int = 0) -> AsyncIterator[tuple[int, Any]]:
         """Every entry past position `after`, as it lands, without end. Positions go back if entries are lost."""

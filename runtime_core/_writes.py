@@ -9,6 +9,8 @@ from typing import NamedTuple, TypeAlias
 
 DEDUPLICATION_MS = 24 * 3600 * 1000
 TOMBSTONE_MS = 24 * 3600 * 1000
+LARGEST_READ = 512 * 1024
+"""One read of a log takes no further entry once it has this many bytes."""
 
 
 class Require(NamedTuple):

@@ -1,6 +1,7 @@
 -- Runs a batch of operations, each { name, arguments... }, and returns a result for each.
 --
--- uses prelude: call, int, next_timer, now, operations, process, queries, refusal, signals
+-- uses prelude: call, int, is_spent, next_timer, now, operations, process, queries, reads, refusal, signals
+-- uses owning: store_owned
 -- uses mail: readied
 -- uses leases: delete_retired
 -- uses logs: tell_watchers
@@ -56,8 +57,10 @@ for i, operation in ipairs(cmsgpack.unpack(ARGV[3])) do
     if name == 'claim' and not repeated[i].refused then
       results[i] = claim_again(repeated[i])
     end
+  elseif reads[name] and is_spent() then
+    results[i], to_store[i] = refusal('later'), false
   else
-    local ran, result = pcall(operations[name] or queries[name], unpack(operation, 2))
+    local ran, result = pcall(operations[name] or reads[name] or queries[name], unpack(operation, 2))
     if not ran then
       result = refusal('error', type(result) == 'table' and result.err or tostring(result))
     end
@@ -68,6 +71,7 @@ for i, operation in ipairs(cmsgpack.unpack(ARGV[3])) do
 end
 
 delete_retired()
+store_owned()
 
 if wrote then
   call('HSET', BATCH .. process, 'number', ARGV[2], 'results', cmsgpack.pack(to_store))

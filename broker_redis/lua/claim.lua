@@ -1,7 +1,9 @@
 -- Claiming. The read and the grant are one step, so no process holds an entry without its lease.
 --
--- uses prelude: GROUP, LARGEST_ANSWER, QUEUE, STATE, TRIES, call, int, micros, operations, process, read_record
--- uses prelude: set_timer, split, stamp
+-- uses prelude: GROUP, LARGEST_ANSWER, QUEUE, STATE, TRIES, call, int, micros, operations, process, read_record, split
+-- uses prelude: stamp
+-- uses owning: disown
+-- uses resting: rest
 -- uses mail: enqueue, readied
 -- uses leases: count_tries, retire
 -- offers: claim_again, leases_of, wake
@@ -40,6 +42,7 @@ local function read_turn(actor, expected, token)
     return -- its scope was deleted, or its lease has ended
   elseif not head then
     call('HDEL', SCOPE .. scope, QUEUE .. actor)
+    disown(scope, QUEUE .. actor)
     return
   end
   local journal = record[3] and call('HGETALL', JOURNAL .. actor)
@@ -77,9 +80,7 @@ end
 local function set_aside(type, actor, problem)
   local key = SCOPE .. select(2, split(actor))
   count_tries(key, actor)
-  call('HSET', key, QUEUE .. actor, '-')
-  call('HSET', RESTING .. type, actor, 'bIts keys cannot be read: ' .. tostring(problem.err or problem))
-  set_timer('w' .. actor, 1000)
+  rest(type, key, actor, 1000, 'Its keys cannot be read: ' .. tostring(problem.err or problem), true)
 end
 
 -- `likely` types may have work; the `others` are read only if this batch gave them some.
@@ -108,6 +109,9 @@ function operations.claim(slots, likely, others, nonce)
       if granted and claim then
         claims[#claims + 1] = claim
         size = size + #claim[5] + #(claim[6] or '')
+        for i = 2, claim[8] and #claim[8] or 0, 2 do -- its journal
+          size = size + #claim[8][i]
+        end
       else
         retire(type, entry[1])
         if not granted then

@@ -1,10 +1,11 @@
 -- Documents: a hash each, with body, tags, scope and 'time id', its member in every index.
 --
--- uses prelude: OWNS_DOCUMENT, call, cancelled, changed, is_deleted, queries, stamp, writes
+-- uses prelude: OWNS_DOCUMENT, call, cancelled, changed, is_deleted, is_spent, reads, spend, stamp, writes
+-- uses owning: disown, erasers, is_leftover, own
 -- uses logs: watch
 -- offers: holds
 
-local SCAN_LIMIT = 2000
+local FEWEST_MEMBERS, MOST_MEMBERS = 32, 256 -- that are read from an index at once
 
 local function index_of(kind, name, value)
   return INDEX .. kind .. '/' .. #name .. ':' .. name .. '=' .. value
@@ -45,6 +46,27 @@ local function reindex(kind, member, old, new)
   return differs
 end
 
+local function remove(name)
+  local old = call('HMGET', DOCUMENT .. name, 'tags', 'scope', 'member')
+  if old[1] then
+    local kind = string.match(name, '^[^/]*')
+    reindex(kind, old[3], cmsgpack.unpack(old[1]), {})
+    call('ZREM', INDEX .. kind .. '/', old[3])
+    call('HDEL', SCOPE .. old[2], OWNS_DOCUMENT .. name)
+    disown(old[2], OWNS_DOCUMENT .. name)
+    call('DEL', DOCUMENT .. name)
+    changed['d' .. name] = true
+  end
+end
+
+function writes.remove(write)
+  remove(write[1] .. '/' .. write[2])
+end
+
+erasers[OWNS_DOCUMENT] = function(_, name)
+  remove(name)
+end
+
 function writes.put(write)
   local kind, id, scope, tags, body = unpack(write)
   if scope ~= '' and is_deleted(scope) then
@@ -52,6 +74,10 @@ function writes.put(write)
   end
   local name = kind .. '/' .. id
   local old = call('HMGET', DOCUMENT .. name, 'tags', 'scope', 'member')
+  if old[1] and is_leftover(old[2], OWNS_DOCUMENT, name) then
+    remove(name)
+    old = {}
+  end
   local member = old[3] or stamp() .. id
   if not old[3] then
     call('ZADD', INDEX .. kind .. '/', 0, member)
@@ -59,9 +85,11 @@ function writes.put(write)
   if old[2] ~= scope then
     if old[2] then
       call('HDEL', SCOPE .. old[2], OWNS_DOCUMENT .. name)
+      disown(old[2], OWNS_DOCUMENT .. name)
     end
     if scope ~= '' then
       call('HSET', SCOPE .. scope, OWNS_DOCUMENT .. name, '')
+      own(scope, OWNS_DOCUMENT .. name)
     end
   end
   if reindex(kind, member, old[1] and cmsgpack.unpack(old[1]) or {}, tags) or old[2] ~= scope then
@@ -72,41 +100,44 @@ function writes.put(write)
   end
 end
 
-function writes.remove(write)
-  local kind, name = write[1], write[1] .. '/' .. write[2]
-  local old = call('HMGET', DOCUMENT .. name, 'tags', 'scope', 'member')
-  if old[1] then
-    reindex(kind, old[3], cmsgpack.unpack(old[1]), {})
-    call('ZREM', INDEX .. kind .. '/', old[3])
-    call('HDEL', SCOPE .. old[2], OWNS_DOCUMENT .. name)
-    call('DEL', DOCUMENT .. name)
-    changed['d' .. name] = true
+-- Whether the document exists with these tags. If it exists at all, also its member and its packed tags.
+local function look_up(name, wanted)
+  local found = call('HMGET', DOCUMENT .. name, 'tags', 'scope', 'member')
+  if not found[1] or is_leftover(found[2], OWNS_DOCUMENT, name) then
+    return false
   end
+  return next(wanted) == nil or has_tags(cmsgpack.unpack(found[1]), wanted), found[3], found[1]
 end
 
 local function holds(guard)
   for _, condition in ipairs(guard[1]) do
-    local tags = call('HGET', DOCUMENT .. condition[1] .. '/' .. condition[2], 'tags')
-    if (tags and has_tags(cmsgpack.unpack(tags), condition[3])) ~= condition[4] then
+    if look_up(condition[1] .. '/' .. condition[2], condition[3]) ~= condition[4] then
       return false
     end
   end
   return not cancelled(guard[2])
 end
 
--- Returns the document, false if there is none, and true if it lacks the tags and is being watched.
-function queries.document(name, wanted)
-  local document = call('HMGET', DOCUMENT .. name, 'member', 'tags', 'body')
-  if not document[1] then
-    return false
-  elseif has_tags(cmsgpack.unpack(document[2]), wanted) then
-    return document
-  end
-  watch('d' .. name)
-  return true
+local function with_body(name, member, tags)
+  local body = call('HGET', DOCUMENT .. name, 'body')
+  spend(1, #tags + #body)
+  return { member, tags, body }
 end
 
-function queries.documents(kind, wanted, after, limit, newest_first)
+-- Returns the document, false if there is none, and true if it lacks the tags and is being watched.
+function reads.document(name, wanted)
+  local matches, member, tags = look_up(name, wanted)
+  spend(2)
+  if matches then
+    return with_body(name, member, tags)
+  elseif member then
+    watch('d' .. name)
+  end
+  return member ~= nil
+end
+
+-- Returns a page and the cursor of the next. The page is short if the batch's allowance runs out.
+function reads.documents(kind, wanted, after, limit, newest_first)
   local index, smallest = INDEX .. kind .. '/', math.huge
   for name, value in pairs(wanted) do
     local size = indexed(name) and call('ZCARD', index_of(kind, name, value)) or math.huge
@@ -114,27 +145,28 @@ function queries.documents(kind, wanted, after, limit, newest_first)
       index, smallest = index_of(kind, name, value), size
     end
   end
-  local found, scanned = {}, 0
+  local found, count = {}, math.min(math.max(limit + 1, FEWEST_MEMBERS), MOST_MEMBERS)
   local command, first, last = 'ZRANGEBYLEX', '-', '+'
   if newest_first then
     command, first, last = 'ZREVRANGEBYLEX', '+', '-'
   end
-  while scanned < SCAN_LIMIT do
-    local members = call(command, index, after == '' and first or '(' .. after, last, 'LIMIT', 0, limit + 1)
-    for _, member in ipairs(members) do
-      local document = call('HMGET', DOCUMENT .. kind .. '/' .. string.sub(member, 17), 'member', 'tags', 'body')
-      if document[1] and has_tags(cmsgpack.unpack(document[2]), wanted) then
-        if #found == limit then
-          return { found, after }
-        end
-        found[#found + 1] = document
+  repeat
+    local members = call(command, index, after == '' and first or '(' .. after, last, 'LIMIT', 0, count)
+    spend(4 + #members / 8)
+    for i, member in ipairs(members) do
+      if i > 1 and is_spent() then
+        return { found, after }
+      end
+      local name = kind .. '/' .. string.sub(member, 17)
+      local matches, _, tags = look_up(name, wanted)
+      spend(2)
+      if matches and #found == limit then
+        return { found, after }
+      elseif matches then
+        found[#found + 1] = with_body(name, member, tags)
       end
       after = member
     end
-    if #members <= limit then
-      return { found, '' }
-    end
-    scanned = scanned + #members
-  end
-  return { found, after }
+  until #members < count
+  return { found, '' }
 end

@@ -1,7 +1,7 @@
 -- Heartbeats: they renew all of a process's leases, reclaim those of others, and fire timers.
 -- A host is { name, types, lease in ms, slots, busy slots, format }.
 --
--- uses prelude: GROUP, call, cancelled, int, next_timer, now, operations, process, queries
+-- uses prelude: GROUP, call, cancelled, int, next_timer, now, operations, process, queries, reads, spend
 -- uses leases: delete_retired, hand_back, owned
 -- uses timers: fire_timers
 -- offers: is_connected, is_outdated, keep_pulse
@@ -95,7 +95,6 @@ function queries.beat(host, seen_reply, new_epoch)
   if host then
     reclaim()
   end
-  call('ZREMRANGEBYSCORE', DELETED, '-inf', int(now))
   return { epoch, joined }
 end
 
@@ -142,7 +141,7 @@ function queries.processes()
   return found
 end
 
-function queries.backlog()
+function reads.backlog()
   delete_retired()
   local types, found = {}, {}
   for _, type in ipairs(call('SMEMBERS', TYPES)) do
@@ -154,11 +153,9 @@ function queries.backlog()
     end
   end
   for type in pairs(types) do
-    local resting, blocked = call('HVALS', RESTING .. type), 0
-    for _, reason in ipairs(resting) do
-      blocked = blocked + (string.sub(reason, 1, 1) == 'b' and 1 or 0)
-    end
-    found[#found + 1] = { type, call('XLEN', READY .. type), #resting - blocked, blocked }
+    local retrying, blocked = call('ZCARD', RETRYING .. type), call('ZCARD', BLOCKED .. type)
+    found[#found + 1] = { type, call('XLEN', READY .. type), retrying, blocked }
+    spend(3)
   end
   return found
 end

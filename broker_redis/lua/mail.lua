@@ -1,6 +1,8 @@
 -- Delivery: mailboxes, ready queues, topics and replies.
 --
 -- uses prelude: LARGEST_ANSWER, QUEUE, call, is_deleted, process, queries, signal, signals, split, writes
+-- uses owning: erase_leftover, erasers, own
+-- uses resting: end_rest, try_soon_if_blocked
 -- offers: enqueue, readied, subscribers
 
 local readied = {} -- types with ready entries that nobody has been told of
@@ -18,14 +20,24 @@ local function deliver(actor, envelope, marks)
   if is_deleted(scope) then
     return
   end
+  erase_leftover(scope, QUEUE, actor)
   if #marks == 0 then
     call('XADD', MAILBOX .. actor, '*', 'e', envelope)
   else
     call('XADD', MAILBOX .. actor, '*', 'e', envelope, 'm', cmsgpack.pack(marks))
   end
   if call('HSETNX', SCOPE .. scope, QUEUE .. actor, '') == 1 then
+    own(scope, QUEUE .. actor)
     enqueue(type, actor)
+  else
+    try_soon_if_blocked(type, actor)
   end
+end
+
+erasers[QUEUE] = function(_, actor) -- its ready entry, if it has one, is dropped by the claim that reads it
+  call('ZREM', TIMERS, 'w' .. actor)
+  end_rest(split(actor), actor)
+  call('UNLINK', MAILBOX .. actor, JOURNAL .. actor)
 end
 
 local function is_repeat(id)

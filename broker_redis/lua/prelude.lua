@@ -1,8 +1,9 @@
 -- What every module shares. ARGV is the process, its batch's number, and the packed operations.
 --
 -- offers: GROUP, LARGEST_ANSWER, MARK, OWNS_COUNTERS, OWNS_DOCUMENT, OWNS_LOG, OWNS_TIMER, QUEUE, STATE, TRIES, call
--- offers: cancelled, changed, checked, int, is_deleted, known_deleted, micros, next_timer, now, operations, process
--- offers: queries, read_record, refusal, set_timer, signal, signals, split, stamp, writes
+-- offers: cancelled, changed, checked, int, is_deleted, is_spent, known_deleted, micros, next_timer, now, operations
+-- offers: process, queries, read_hash, read_record, reads, refusal, scope_and_name, set_timer, signal, signals, spend
+-- offers: split, stamp, writes
 
 local call = redis.call
 local process = ARGV[1]
@@ -11,7 +12,7 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local micros = clock[1] * 1000000 + clock[2]
 
 local GROUP = 'hosts'
-local LARGEST_ANSWER = 8 * 1024 * 1024 -- an operation adds no more to a result that has reached this size
+local LARGEST_ANSWER = 1024 * 1024 -- an operation adds no more to a result that has reached this size
 
 -- The first letter of a field in a scope's hash.
 local QUEUE = 'q' -- actor: present while it has mail; '' if ready, '-' if resting, else its lease token
@@ -26,12 +27,36 @@ local OWNS_TIMER = 't' -- holds the timer's writes
 -- What a process can ask for, by name. Each module adds its own.
 local operations = {} -- change something, so their results are kept for a resend
 local queries = {} -- can run again
+local reads = {} -- can run again, and wait for the next batch once this one has spent its allowance
 local writes = {} -- the items of a list that is applied whole
 
 local signals = {} -- by process, sent when the batch ends
 local changed = {} -- logs and documents whose watchers are to be told
 local checked = {} -- keys whose type is known: false if it is right, else the key
 local next_timer = { delay = false } -- in how many ms a timer falls due, for the process to come back then
+
+-- Redis serves nobody else while a script runs. So reads, timers and deletions share an allowance, which is counted
+-- in commands. What does not fit goes on in the next batch.
+local ALLOWANCE, BYTES_PER_COMMAND = 2000, 512
+local spent = 0
+
+local function spend(commands, bytes)
+  spent = spent + commands + (bytes or 0) / BYTES_PER_COMMAND
+end
+
+local function is_spent()
+  return spent >= ALLOWANCE
+end
+
+-- Reads a whole hash, and counts that.
+local function read_hash(key)
+  local flat = call('HGETALL', key)
+  for i = 2, #flat, 2 do
+    spend(1, #flat[i])
+  end
+  spend(1)
+  return flat
+end
 
 local function int(number)
   return string.format('%d', number)
@@ -45,6 +70,10 @@ end
 
 local function split(actor)
   return string.match(actor, '^([^/]*)/([^/]*)')
+end
+
+local function scope_and_name(path)
+  return string.match(path, '^([^/]*)/(.*)$')
 end
 
 local function refusal(code, detail)

@@ -1,8 +1,15 @@
 -- What a scope's hash holds besides leases: states, cancelled marks, timers. And its deletion.
 --
--- uses prelude: MARK, OWNS_COUNTERS, OWNS_DOCUMENT, OWNS_LOG, OWNS_TIMER, QUEUE, STATE, call, changed, int, is_deleted
--- uses prelude: known_deleted, now, queries, set_timer, split, stamp, writes
+-- uses prelude: MARK, OWNS_TIMER, QUEUE, STATE, call, int, is_deleted, is_spent, known_deleted, now, reads, refusal
+-- uses prelude: set_timer, spend, split, stamp, writes
+-- uses owning: erase, erasers, fields_of, note_purge, own, store_owned
+-- uses older: list_if_older, list_older
 -- uses leases: count_tries, requeue, revoke
+-- offers: purge
+
+local PIECE = 100 -- how many of a deleted scope's fields are erased in one step
+local COMMANDS_TO_ERASE = 8 -- for one of them, about
+local STATES_PAGE = 500
 
 function writes.cancel(write)
   local scope = string.match(write[1], '^[^/]*')
@@ -17,8 +24,13 @@ function writes.later(write)
   if not is_deleted(scope) then
     local id = stamp()
     call('HSET', SCOPE .. scope, OWNS_TIMER .. id, cmsgpack.pack({ guard, scheduled }))
+    own(scope, OWNS_TIMER .. id)
     set_timer('l' .. id .. scope, delay)
   end
+end
+
+erasers[OWNS_TIMER] = function(scope, id)
+  call('ZREM', TIMERS, 'l' .. id .. scope)
 end
 
 function writes.open_scope(write)
@@ -31,52 +43,82 @@ function writes.set_state(write)
   local _, scope = split(actor)
   writes.open_scope({ scope })
   call('HSET', SCOPE .. scope, STATE .. actor, write[2])
+  own(scope, STATE .. actor)
   if revoke(actor, call('HGET', SCOPE .. scope, QUEUE .. actor)) then
     count_tries(SCOPE .. scope, actor)
     requeue(actor)
   end
 end
 
+local has_asked_to_reconcile = false
+
+-- Without its hash the scope is gone for every reader, however much of it is still to be erased.
 function writes.delete_scope(write)
   local scope = write[1]
-  local fields = call('HGETALL', SCOPE .. scope)
-  for i = 1, #fields, 2 do
-    local kind, name = string.sub(fields[i], 1, 1), string.sub(fields[i], 2)
-    if kind == QUEUE then
-      revoke(name, fields[i + 1]) -- an entry that is only ready is dropped by the claim that reads it
-      call('ZREM', TIMERS, 'w' .. name)
-      call('HDEL', RESTING .. split(name), name)
-      call('UNLINK', MAILBOX .. name, JOURNAL .. name)
-    elseif kind == OWNS_LOG then
-      call('ZREM', TIMERS, 's' .. scope .. '/' .. name)
-      call('UNLINK', LOG .. scope .. '/' .. name)
-      changed['l' .. scope .. '/' .. name] = true
-    elseif kind == OWNS_COUNTERS then
-      call('UNLINK', COUNTERS .. scope .. '/' .. name)
-    elseif kind == OWNS_DOCUMENT then
-      writes.remove({ string.match(name, '^([^/]*)/(.*)$') })
-    elseif kind == OWNS_TIMER then
-      call('ZREM', TIMERS, 'l' .. name .. scope)
+  list_if_older(scope)
+  local postponed = is_spent()
+  local fields = postponed and {} or fields_of(scope, '', PIECE)
+  for _, field in ipairs(fields) do
+    if string.sub(field, 1, 1) == QUEUE then
+      revoke(string.sub(field, 2), call('HGET', SCOPE .. scope, field))
     end
+    erase(scope, field)
   end
+  spend(COMMANDS_TO_ERASE * (#fields + 1))
   call('ZADD', DELETED, int(now + TOMBSTONE_MS), scope)
   known_deleted[scope] = true
   call('UNLINK', SCOPE .. scope)
-end
-
-function queries.state(actor)
-  return call('HGET', SCOPE .. select(2, split(actor)), STATE .. actor)
-end
-
-function queries.states(cursor)
-  local page, states = call('SCAN', cursor, 'MATCH', SCOPE .. '*', 'COUNT', 500), {}
-  for _, key in ipairs(page[2]) do
-    local fields = call('HGETALL', key)
-    for i = 1, #fields, 2 do
-      if string.sub(fields[i], 1, 1) == STATE then
-        states[#states + 1] = { string.sub(fields[i], 2), fields[i + 1] }
-      end
+  if postponed or #fields == PIECE then
+    note_purge(scope, '')
+    set_timer('p' .. scope, 0)
+    if not has_asked_to_reconcile then -- the other leases went with the hash, so their holders must look for themselves
+      has_asked_to_reconcile = true
+      call('SPUBLISH', EVERYONE, cmsgpack.pack({ '', { { 'reconcile' } } }))
     end
   end
-  return { page[1], states }
+end
+
+-- Erases the next piece of a deleted scope, except for what has been made anew since the scope was opened again.
+local function purge(scope)
+  local fields = fields_of(scope, call('HGET', PURGING, scope) or '', PIECE)
+  for _, field in ipairs(fields) do
+    if call('HEXISTS', SCOPE .. scope, field) == 0 then
+      erase(scope, field)
+    end
+  end
+  spend(COMMANDS_TO_ERASE * #fields)
+  if #fields == PIECE then
+    note_purge(scope, fields[PIECE])
+    set_timer('p' .. scope, 0)
+  else
+    call('HDEL', PURGING, scope)
+  end
+end
+
+function reads.state(actor)
+  local state = call('HGET', SCOPE .. select(2, split(actor)), STATE .. actor)
+  spend(1, state and #state)
+  return state
+end
+
+-- A page of all states. The cursor is '0' at the start and at the end.
+function reads.states(cursor)
+  if not list_older() then
+    return refusal('later')
+  end
+  store_owned()
+  local members = call('ZRANGEBYLEX', OWNED, cursor == '0' and '-' or '(' .. cursor, '+', 'LIMIT', 0, STATES_PAGE)
+  local states = {}
+  for _, member in ipairs(members) do
+    local actor = string.match(member, '^[^/]*/' .. STATE .. '(.*)')
+    local state = actor and reads.state(actor)
+    if state then
+      states[#states + 1] = { actor, state }
+    end
+    spend(1)
+    if is_spent() then
+      return { member, states }
+    end
+  end
+  return { members[STATES_PAGE] or '0', states }
 end

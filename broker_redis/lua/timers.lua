@@ -1,39 +1,71 @@
--- Firing the timers that are due: the end of a message's wait, the sweep of a log, or scheduled writes.
+-- Firing the timers that are due: the end of a message's wait, scheduled writes, or the next step of a long chore.
 --
--- uses prelude: OWNS_TIMER, QUEUE, call, int, next_timer, now, set_timer, split
+-- uses prelude: OWNS_TIMER, QUEUE, call, int, is_spent, next_timer, now, set_timer, spend, split
+-- uses owning: disown
+-- uses resting: try_blocked
+-- uses older: list_older
 -- uses leases: requeue
 -- uses logs: sweep
 -- uses documents: holds
+-- uses scopes: purge
 -- uses writes: apply, invalid
 -- offers: fire_timers
 
 local TRY_AGAIN_MS = 60000 -- for a timer that cannot be applied whole
+local COMMANDS_PER_TIMER, COMMANDS_PER_WRITE = 6, 5 -- about
+local MOST_TIMERS, MOST_TOMBSTONES = 200, 500 -- in one heartbeat
 
-local function fire(timer)
-  local kind, name = string.sub(timer, 1, 1), string.sub(timer, 2)
-  if kind == 'w' then
-    if call('HGET', SCOPE .. select(2, split(name)), QUEUE .. name) == '-' then
-      requeue(name)
-    end
-  elseif kind == 's' then
-    sweep(name)
-  elseif kind ~= 'l' then -- of a later release
-    set_timer(timer, TRY_AGAIN_MS)
+local function end_wait(actor)
+  if call('HGET', SCOPE .. select(2, split(actor)), QUEUE .. actor) == '-' then
+    requeue(actor)
+  end
+end
+
+local function apply_scheduled(name)
+  local scope, field = string.sub(name, 17), OWNS_TIMER .. string.sub(name, 1, 16)
+  local stored = call('HGET', SCOPE .. scope, field)
+  if not stored then
+    return -- its scope was deleted
+  end
+  local guard, list = unpack(cmsgpack.unpack(stored))
+  if invalid(list) then
+    set_timer('l' .. name, TRY_AGAIN_MS)
   else
-    local key, field = SCOPE .. string.sub(name, 17), OWNS_TIMER .. string.sub(name, 1, 16)
-    local guard, list = unpack(cmsgpack.unpack(call('HGET', key, field)))
-    if invalid(list) then
-      return set_timer(timer, TRY_AGAIN_MS)
-    end
-    call('HDEL', key, field)
+    call('HDEL', SCOPE .. scope, field)
+    disown(scope, field)
     if holds(guard) then
       apply(list)
     end
   end
+  spend(COMMANDS_PER_WRITE * #list, #stored)
+end
+
+-- By a timer's first letter. Each takes the rest of its name.
+local actions = { w = end_wait, l = apply_scheduled, s = sweep, p = purge, b = try_blocked, o = list_older }
+
+local function fire(timer)
+  local action = actions[string.sub(timer, 1, 1)]
+  if action then
+    action(string.sub(timer, 2))
+  else -- of a later release
+    set_timer(timer, TRY_AGAIN_MS)
+  end
+  spend(COMMANDS_PER_TIMER)
+end
+
+local function forget_tombstones()
+  local ended = call('ZRANGEBYSCORE', DELETED, '-inf', int(now), 'LIMIT', 0, MOST_TOMBSTONES)
+  if #ended > 0 then
+    call('ZREM', DELETED, unpack(ended))
+  end
 end
 
 local function fire_timers()
-  for _, timer in ipairs(call('ZRANGEBYSCORE', TIMERS, '-inf', int(now), 'LIMIT', 0, 200)) do
+  forget_tombstones()
+  for i, timer in ipairs(call('ZRANGEBYSCORE', TIMERS, '-inf', int(now), 'LIMIT', 0, MOST_TIMERS)) do
+    if i > 1 and is_spent() then
+      break -- this process comes back at once for the rest
+    end
     call('ZREM', TIMERS, timer)
     local fired, problem = pcall(fire, timer)
     if not fired then

@@ -1,6 +1,8 @@
 -- What the holder of a lease can do. A lease is { actor, token, mail id, marks }.
 --
--- uses prelude: QUEUE, STATE, TRIES, call, operations, queries, refusal, set_timer, split
+-- uses prelude: QUEUE, STATE, TRIES, call, operations, read_hash, reads, refusal, split
+-- uses owning: disown, is_leftover, own
+-- uses resting: end_rest, rest
 -- uses leases: count_tries, holder_of, owned, requeue, retire
 -- uses writes: apply, invalid
 
@@ -25,12 +27,13 @@ function operations.commit(lease, state, list)
     return refused
   end
   retire(type, select(2, holder_of(lease[2])))
-  if state then
-    call('HSET', key, STATE .. actor, state)
+  local _, scope = split(actor)
+  if state and call('HSET', key, STATE .. actor, state) == 1 then
+    own(scope, STATE .. actor)
   end
   if tried_before then
     call('HDEL', key, TRIES .. actor)
-    call('HDEL', RESTING .. type, actor)
+    end_rest(type, actor)
   end
   if call('XLEN', MAILBOX .. actor) > 1 then
     call('XDEL', MAILBOX .. actor, lease[3])
@@ -38,6 +41,7 @@ function operations.commit(lease, state, list)
     requeue(actor) -- at the tail, so that a busy actor cannot keep a slot
   else
     call('HDEL', key, QUEUE .. actor)
+    disown(scope, QUEUE .. actor)
     call('DEL', MAILBOX .. actor, JOURNAL .. actor)
   end
   apply(list)
@@ -57,20 +61,14 @@ function operations.release(lease, terms)
     call('HDEL', JOURNAL .. actor, name)
   end
   if delay == 0 then
-    call('HDEL', RESTING .. type, actor)
+    end_rest(type, actor)
     requeue(actor)
   else
-    call('HSET', key, QUEUE .. actor, '-')
-    call('HSET', RESTING .. type, actor, (blocked and 'b' or 'r') .. reason)
-    set_timer('w' .. actor, delay)
+    rest(type, key, actor, delay, reason, blocked)
   end
   return true
 end
 
-function queries.journal(actor)
-  return call('HGETALL', JOURNAL .. actor)
-end
-
-function queries.blocked(actor)
-  return string.match(call('HGET', RESTING .. split(actor), actor) or '', '^b(.*)') or ''
+function reads.journal(actor)
+  return is_leftover(select(2, split(actor)), QUEUE, actor) and {} or read_hash(JOURNAL .. actor)
 end

@@ -1,7 +1,8 @@
--- Raising a namespace to this release's format. Older data is read as it is, so only the number changes.
+-- Raising a namespace to this release's format. Older data is read as it is, and only added to lists.
 -- Every batch of an older process then fails its format check, and heartbeats hand its leases to others.
 --
 -- uses prelude: call, int, now, queries
+-- uses older: begin_listing
 -- uses fleet: is_connected, is_outdated
 -- offers: asks_to_host, older_hosts, raise_format
 
@@ -11,6 +12,7 @@ local NAMED_HOSTS = 3
 local function raise_format()
   call('HSET', META, 'format', FORMAT)
   call('HDEL', META, 'silent_since')
+  begin_listing()
 end
 
 -- Hosts that are silent may have died, or Redis may just have come back. So the silence is watched for a while.

@@ -189,3 +189,8 @@ class MemoryBroker:
     async def blocked(self, actor: str) -> str:
         box = self.namespace.mailboxes.get(actor)
         return box.waiting.reason if box and box.waiting and box.waiting.blocked else ""
+
+    async def blocked_actors(self, type: str) -> list[str]:
+        return [
+            actor for actor in list(self.namespace.mailboxes) if type_of(actor) == type and await self.blocked(actor)
+        ]

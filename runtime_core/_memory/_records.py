@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from .._broker import StoredDocument
-from .._writes import Add, Append, Put
+from .._writes import LARGEST_READ, Add, Append, Put
 
 
 @dataclass
@@ -45,11 +45,12 @@ class Records:
 
     def read(self, scope: str, name: str, after: int, limit: int) -> list[tuple[int, bytes]]:
         log = self.logs.get(scope, {}).get(name, _Log())
-        found = []
+        found, size = [], 0
         for position in range(after + 1, log.length + 1):
             if position in log.entries:
                 found.append((position, log.entries[position]))
-                if len(found) == limit:
+                size += len(log.entries[position])
+                if len(found) == limit or size >= LARGEST_READ:
                     break
         return found
 

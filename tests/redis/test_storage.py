@@ -130,7 +130,8 @@ async def test_every_key_is_in_the_namespace_and_an_idle_actor_keeps_only_its_re
 
     names = [key.decode() for key in await ask(server.url, "KEYS", "*")]
     lasting = {name.removeprefix(keys.prefix) for name in names if await ask(server.url, "TTL", name) < 0}
-    assert lasting == {"meta", "types", "subscriptions", "prefixes", "ready:counter", "s:a"}
+    assert lasting == {"meta", "types", "subscriptions", "prefixes", "ready:counter", "s:a", "owned"}
+    assert await ask(server.url, "ZRANGE", keys["OWNED"], 0, -1) == [b"a/vcounter/a"]
     assert all(name.startswith(keys.prefix) for name in names)
 
 
@@ -147,7 +148,8 @@ async def test_expired_runs_leave_no_key_and_a_waiting_run_stays(server, connect
 
     async def stored():
         dump = await ask(server.url, "KEYS", "*")
-        for key in [key for key in dump if key.startswith((keys["INDEX"].encode(), keys["TIMERS"].encode()))]:
+        sorted_sets = tuple(keys[name].encode() for name in ("INDEX", "TIMERS", "OWNED"))
+        for key in [key for key in dump if key.startswith(sorted_sets)]:
             dump += await ask(server.url, "ZRANGE", key, 0, -1)
         return b" ".join(dump)
 
