@@ -4,6 +4,7 @@ from ._agents.probes import Probe
 from ._patterns.drawing import draw
 from ._runs.client.abandoning import ABANDONED, abandon_after
 from ._runs.client.client import Client
+from ._runs.client.reading import beginning, forks_of, is_open, stored_events, task_of
 from ._runs.hosting.app import App
 from ._runs.stored.names import member_type
 from ._runs.stored.records import AppInfo
@@ -13,14 +14,19 @@ __all__ = [
     "ABANDONED",
     "Probe",
     "abandon_after",
+    "beginning",
     "describe_app",
     "draw",
     "ending_of",
+    "forks_of",
     "full_name",
     "hostable_names",
+    "is_open",
     "member_type",
     "model_name",
+    "stored_events",
     "subject_of",
+    "task_of",
 ]
 
 

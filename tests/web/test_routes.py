@@ -51,6 +51,12 @@ async def test_any_id_can_be_addressed(gateway, id):
     assert problem(await http.get(f"/v1/runs/{quote(id, safe='')}")) == (404, "not_found")
 
 
+@pytest.mark.parametrize("id", [".", "..", "@.."])
+async def test_ids_that_a_url_would_lose_have_a_location_too(gateway, id):
+    http = await gateway(solo())
+    assert (await ended(http, await http.post("/v1/runs", json={**TASK, "run_id": id})))["run_id"] == id
+
+
 async def test_an_idempotency_key_gives_one_run(gateway):
     http, key = await gateway(solo()), {"Idempotency-Key": "k"}
     sent = await asyncio.gather(*(http.post("/v1/runs", json=TASK, headers=key) for _ in range(3)))

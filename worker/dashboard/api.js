@@ -3,11 +3,12 @@
 import { parse } from "./format.js";
 
 const TOKEN = "retinue.token";
+const PATIENCE = 12; // seconds; the gateway itself gives up on Redis after ten, and says so
 
 /** Fires `unauthorized`, and `reachability` with a `detail` that is an error's message or null. */
 export const connection = new EventTarget();
 
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
@@ -20,40 +21,54 @@ export class ApiError extends Error {
 
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 export const setToken = (token) => sessionStorage.setItem(TOKEN, token);
-export const runPath = (id, rest = "") => `v1/runs/${encodeURIComponent(id)}${rest}`;
+
+// A browser takes the segments `.` and `..` out of a path, encoded or not.
+const segment = (id) => (id === "." || id === ".." ? `@${id}` : encodeURIComponent(id));
+export const runPath = (id, rest = "") => `v1/runs/${segment(id)}${rest}`;
+export const pagePath = (id, rest) => `dashboard/runs/${segment(id)}${rest}`;
 
 export function query(path, parameters) {
   return `${path}?${new URLSearchParams(Object.entries(parameters).filter(([, value]) => value))}`;
 }
 
-async function send(path, { method = "GET", body, headers = {}, signal } = {}) {
-  if (hasToken()) headers.Authorization = `Bearer ${sessionStorage.getItem(TOKEN)}`;
-  if (body) headers["Content-Type"] = "application/json";
-  let response, error;
+/** The status and the text of the gateway's reply. The status is 0 if no whole reply came in time. */
+async function exchange(path, options, signal, seconds) {
+  const patience = new AbortController();
+  const timer = setTimeout(() => patience.abort(), seconds * 1000);
   try {
-    response = await fetch(path, { method, headers, signal, body: body && JSON.stringify(body) });
+    const response = await fetch(path, { ...options, signal: AbortSignal.any([patience.signal, signal ?? []].flat()) });
+    return { status: response.status, text: await response.text() };
   } catch {
     signal?.throwIfAborted();
-    error = new ApiError(0, "The gateway does not answer.");
+    return { status: 0 };
+  } finally {
+    clearTimeout(timer);
   }
-  if (response && !response.ok) {
-    const refusal = await response.json().catch(() => null);
-    error = new ApiError(response.status, refusal?.error?.message ?? `The gateway answered ${response.status}.`);
+}
+
+function refusal({ status, text }) {
+  if (status === 0) return new ApiError(0, "The gateway does not answer.");
+  try {
+    return new ApiError(status, JSON.parse(text).error.message);
+  } catch {
+    return new ApiError(status, `The gateway answered ${status}.`);
   }
+}
+
+async function send(path, { method = "GET", body, headers = {}, signal, seconds = PATIENCE }) {
+  if (hasToken()) headers.Authorization = `Bearer ${sessionStorage.getItem(TOKEN)}`;
+  if (body) headers["Content-Type"] = "application/json";
+  const reply = await exchange(path, { method, headers, cache: "no-store", body: body && JSON.stringify(body) }, signal, seconds);
+  const error = reply.status >= 200 && reply.status < 300 ? null : refusal(reply);
   connection.dispatchEvent(new CustomEvent("reachability", { detail: error?.passing ? error.message : null }));
   if (error?.status === 401) connection.dispatchEvent(new Event("unauthorized"));
   if (error) throw error;
-  return response;
+  return reply.text ? parse(reply.text) : null;
 }
 
-async function json(path, options) {
-  const response = await send(path, options);
-  return response.status === 204 ? null : parse(await response.text());
-}
-
-export const get = (path, signal) => json(path, { signal });
-export const post = (path, body, headers) => json(path, { method: "POST", body, headers });
-export const remove = (path) => json(path, { method: "DELETE" });
+export const get = (path, signal) => send(path, { signal });
+export const post = (path, body, headers, seconds) => send(path, { method: "POST", body, headers, seconds });
+export const remove = (path) => send(path, { method: "DELETE" });
 
 /** The first `count` items of a listing, and whether it has more. */
 export async function list(path, parameters, count, signal) {
@@ -64,36 +79,5 @@ export async function list(path, parameters, count, signal) {
     items.push(...page.items);
     after = page.next;
   } while (after && items.length < count);
-  return { items, more: Boolean(after) };
-}
-
-/** Give every event of a run to `onEvent` once, across broken connections. An EventSource could not send the token. */
-export async function follow(id, onEvent, signal) {
-  let cursor = "";
-  while (!signal.aborted) {
-    try {
-      const response = await send(runPath(id, "/events"), { signal, headers: { "Last-Event-ID": cursor } });
-      if (response.status === 204) return;
-      for await (const event of readEvents(response.body)) {
-        cursor = event.cursor;
-        onEvent(event);
-        if (event.type === "run_ended") return;
-      }
-    } catch (error) {
-      if (error instanceof ApiError && !error.passing) return;
-    }
-    await new Promise((resolve) => setTimeout(resolve, 1000));
-  }
-}
-
-async function* readEvents(body) {
-  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let chunk; !(chunk = await reader.read()).done; ) {
-    const frames = (rest + chunk.value).split("\n\n");
-    rest = frames.pop();
-    for (const frame of frames) {
-      if (frame.startsWith("id: ")) yield parse(frame.slice(frame.indexOf("\ndata: ") + "\ndata: ".length));
-    }
-  }
+  return { items: items.slice(0, count), more: Boolean(after) || items.length > count };
 }

@@ -5,8 +5,11 @@ import { attempt } from "./parts.js";
 
 export const field = (label, control, hint) => h("label.field", h("span", label, hint && h("small", hint)), control);
 
-export function submitOnControlEnter(event) {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.currentTarget.requestSubmit();
+export const isControlEnter = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey);
+
+export function closeDialog(box = document.querySelector("dialog")) {
+  box?.close();
+  box?.remove();
 }
 
 /** `work(values, headers)` does the action. Its headers make sending the same values again harmless. */
@@ -25,14 +28,10 @@ export function dialog({ title, about, content, action, danger, work }) {
     if (await attempt(form, problem, () => work?.(values, headers))) close();
   }
 
-  function close() {
-    box.close();
-    box.remove();
-  }
-
+  const close = () => closeDialog(box);
   const form = h(
     "form",
-    { onsubmit, onkeydown: submitOnControlEnter },
+    { onsubmit, onkeydown: (event) => isControlEnter(event) && form.requestSubmit() },
     h("h2", title),
     about && h("p.muted", about),
     content,

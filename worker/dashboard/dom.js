@@ -34,7 +34,8 @@ export function show(element, data, render) {
   const key = JSON.stringify(data);
   if (shown.get(element) === key) return;
   shown.set(element, key);
-  const focused = element.contains(document.activeElement) && document.activeElement.getAttribute("href");
+  const focused = element.contains(document.activeElement) ? document.activeElement : null;
+  const name = ["href", "data-key"].find((each) => focused?.hasAttribute(each));
   fill(element, render(data));
-  if (focused) element.querySelector(`[href="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+  if (name) element.querySelector(`[${name}="${CSS.escape(focused.getAttribute(name))}"]`)?.focus({ preventScroll: true });
 }

@@ -3,6 +3,8 @@
 export const number = (value) => value.toLocaleString();
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const tokens = (usage) => usage.input_tokens + usage.output_tokens;
+/** At least four decimals, and more where a small cost needs them. */
+export const cost = (value) => value.toFixed(value > 0 ? Math.min(12, Math.max(4, 1 - Math.floor(Math.log10(value)))) : 4);
 export const moment = (time) => new Date(time * 1000).toLocaleString();
 export const words = (name) => name.replaceAll("_", " ");
 export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));

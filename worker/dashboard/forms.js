@@ -5,10 +5,12 @@ import { dialog, field } from "./dialog.js";
 import { h } from "./dom.js";
 import { runLink } from "./format.js";
 import { toast } from "./parts.js";
+import { ownerOfTurn } from "./run/record.js";
 
 const LAST_TEAM = "retinue.team";
 
 const visit = (run) => location.assign(runLink(run.run_id));
+const subject = (run) => h("p.subject", h("code", run.run_id), " ", h("bdi", run.task));
 const taskField = (label) => field(label, h("textarea", { name: "task", rows: 5, required: true, autofocus: true }));
 
 export const teamNames = (apps) => apps.flatMap((app) => app.orchestrations.map((name) => `${app.name}.${name}`));
@@ -55,6 +57,7 @@ export function cancel(run) {
   dialog({
     title: "Cancel this run?",
     about: "Its model and tool calls stop now. You can fork it later from any finished turn.",
+    content: subject(run),
     action: "Cancel run",
     danger: true,
     work: () => post(runPath(run.run_id, "/cancel")),
@@ -68,14 +71,15 @@ export function retry(run) {
     title: "Retry this run?",
     about: "It goes on from where it failed, and repeats no finished model or tool call.",
     action: "Retry",
-    content: limit && field(`New budget of ${limit}`, amount, "replaces the whole budget"),
+    content: [subject(run), limit && field(`New budget of ${limit}`, amount, "replaces the whole budget")],
     async work({ amount }, headers) {
       visit(await post(runPath(run.run_id, "/retry"), { budget: limit && { [limit]: Number(amount) } }, headers));
     },
   });
 }
 
-export function fork(run, turn = run.turns) {
+/** By default a completed run is forked before its last turn, since nothing is left to do after that. */
+export function fork(run, turn = run.state === "completed" ? Math.max(0, run.turns - 1) : run.turns) {
   dialog({
     title: "Fork this run",
     about: "A new conversation goes on from the turn that you choose. This run stays as it is.",
@@ -85,7 +89,8 @@ export function fork(run, turn = run.turns) {
       field("Message", h("textarea", { name: "message", rows: 3, autofocus: true }), "at turn 0, it replaces the task"),
     ],
     async work({ turn, message }, headers) {
-      visit(await post(runPath(run.run_id, "/fork"), { turn: Number(turn), message: message || null }, headers));
+      const { run_id } = await ownerOfTurn(run, Number(turn));
+      visit(await post(runPath(run_id, "/fork"), { turn: Number(turn), message: message.trim() || null }, headers));
     },
   });
 }

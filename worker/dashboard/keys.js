@@ -8,7 +8,7 @@ const SHORTCUTS = [
   ["N", "Start a new run"],
   ["1 2 3", "Go to runs, the inbox, the fleet"],
   ["J K", "Move to the next or previous item"],
-  ["/", "Filter the runs"],
+  ["/", "Search the runs or the inbox"],
   ["A C R F U", "Answer, cancel, retry, fork or follow up this run"],
   ["Ctrl Enter", "Send a form"],
   ["T", "Switch between light and dark"],

@@ -1,7 +1,7 @@
 // The page around the views: routing, the theme, the token and the state of the connection.
 
 import { connection, get, hasToken, setToken } from "./api.js";
-import { field } from "./dialog.js";
+import { closeDialog, field } from "./dialog.js";
 import { fill, h } from "./dom.js";
 import { newRun } from "./forms.js";
 import { onKey, showShortcuts } from "./keys.js";
@@ -16,8 +16,15 @@ const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);
 let current = new AbortController();
 
-function route() {
+/** Stop the view's work. Its dialog goes too, or it would act on something that is no longer shown. */
+function leave() {
   current.abort();
+  closeDialog();
+}
+
+function route() {
+  leave();
+  byId("sign-out").hidden = !hasToken();
   const { signal } = (current = new AbortController());
   const [, name, id, search] = location.hash.match(/^#\/(\w+)(?:\/([^?]+))?(?:\?(.*))?/) ?? [];
   const section = name === "inbox" || name === "fleet" ? name : "runs";
@@ -39,7 +46,8 @@ async function countRequests(signal) {
 }
 
 function askForToken() {
-  current.abort();
+  leave();
+  byId("sign-out").hidden = true;
   const input = h("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", autocomplete: "current-password" });
 
   function onsubmit(event) {
@@ -55,6 +63,21 @@ function askForToken() {
   input.focus();
 }
 
+/** Forget the token and the drafts. The reload drops what the page had loaded. */
+function signOut() {
+  sessionStorage.clear();
+  location.reload();
+}
+
+function onReachability({ detail }) {
+  byId("offline").hidden = !detail;
+  byId("offline").textContent = detail ? `${detail} Trying again…` : "";
+  for (const problem of detail ? [] : document.querySelectorAll("[data-passing]")) {
+    problem.removeAttribute("data-passing");
+    problem.textContent = "The gateway is back. It is safe to send this again.";
+  }
+}
+
 function switchTheme() {
   const now = localStorage[THEME] ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
   document.documentElement.dataset.theme = localStorage[THEME] = now === "dark" ? "light" : "dark";
@@ -63,12 +86,11 @@ function switchTheme() {
 document.documentElement.dataset.theme = localStorage[THEME] ?? "";
 byId("theme").addEventListener("click", switchTheme);
 byId("help").addEventListener("click", showShortcuts);
+byId("sign-out").addEventListener("click", signOut);
 byId("new-run").addEventListener("click", newRun);
 connection.addEventListener("unauthorized", askForToken);
-connection.addEventListener("reachability", ({ detail }) => {
-  byId("offline").hidden = !detail;
-  byId("offline").textContent = detail ? `${detail} Trying again…` : "";
-});
+connection.addEventListener("reachability", onReachability);
 addEventListener("keydown", onKey);
 addEventListener("hashchange", route);
+history.scrollRestoration = "manual"; // the browser would scroll before the view has noted its place
 route();

@@ -1,6 +1,7 @@
 // Small pieces that several views share.
 
 import { h, show } from "./dom.js";
+import { asText, parse } from "./format.js";
 import { changed } from "./poll.js";
 
 export const badge = (state) => h("span.badge", { "data-state": state }, state);
@@ -13,6 +14,18 @@ export const avatar = (name, style) => h("span.avatar", { style, "aria-hidden": 
 export function facts(entries) {
   const rows = entries.map(([name, value]) => [h("dt", name), h("dd", { dir: "auto" }, value)]);
   return h("dl.facts", rows);
+}
+
+/** A manager's plan. It may begin with the team as JSON, which is for models: people get a list. */
+export function planText(plan) {
+  const paragraph = (text) => h("p.text", { dir: "auto" }, text);
+  try {
+    const [, label, json, rest] = plan.match(/^([^\n{]*)(\{\n.*?\n\})\n+(.*)$/s);
+    const members = Object.entries(parse(json)).map(([name, about]) => h("li", h("strong", name), about && ` ${asText(about)}`));
+    return h("div.plan", paragraph(label), h("ul", members), paragraph(rest));
+  } catch {
+    return paragraph(plan);
+  }
 }
 
 /** `columns` are `[title, cell(row), classes]`. */
@@ -39,6 +52,8 @@ export function toast(message) {
 /** Run `work` with the controls in `element` disabled. An error is shown in `problem`, and the input is kept. */
 export async function attempt(element, problem, work) {
   const buttons = [...element.querySelectorAll("button")];
+  const focused = document.activeElement;
+  if (buttons.some((button) => button.disabled)) return false;
   problem.textContent = "";
   for (const button of buttons) button.disabled = true;
   try {
@@ -47,8 +62,10 @@ export async function attempt(element, problem, work) {
     return true;
   } catch (error) {
     problem.textContent = error.message;
+    problem.toggleAttribute("data-passing", Boolean(error.passing));
     return false;
   } finally {
     for (const button of buttons) button.disabled = false;
+    if (document.activeElement === document.body) focused.focus();
   }
 }

@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect
 from orchestrations import Client
 from runtime_core import BrokerUnavailable, RetinueError, Runtime
 
-from . import chat, fleet, runs
+from . import chat, fleet, inbox, run_page, runs
 from .access import Access
 from .context import Gateway, Here, Span
 from .errors import ErrorBody, Refusal, respond
@@ -77,8 +77,8 @@ def create_app(
     documented = Depends(HTTPBearer(auto_error=False, description="RETINUE_API_TOKEN, if it is set."))
     for router in (runs.router, chat.router):
         app.include_router(router, dependencies=[documented], responses={"default": {"model": ErrorBody}})
-    app.include_router(fleet.router)
-    app.include_router(_own)
+    for router in (fleet.router, inbox.router, run_page.router, _own):
+        app.include_router(router)
     if find_spec("prometheus_client"):
         from .metrics import measure
 

@@ -2,7 +2,6 @@
 
 import json
 from typing import Any
-from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
@@ -12,7 +11,7 @@ from runtime_core import RetinueError
 
 from .chat_bodies import ChatBody
 from .completion import Completion
-from .context import Gateway, Here, Id, KeyedId
+from .context import Gateway, Here, Id, KeyedId, path_segment
 from .continuing import serving
 from .errors import Refusal, refusal
 from .repeats import ChatNote
@@ -76,5 +75,5 @@ async def create_chat_completion(gateway: Here, request: Request, body: ChatBody
             # The run has had its own retries, so only an outage is worth another try.
             refused = refusal(error)
             response = refused.response({"X-Should-Retry": json.dumps(refused.status == 503)})
-    response.headers["X-Run-Id"] = quote(runs[-1].run_id, safe="")
+    response.headers["X-Run-Id"] = path_segment(runs[-1].run_id)
     return response

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Annotated, Any, TypeVar
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from fastapi import Depends, Header, Path, Query, Request
 from pydantic import AfterValidator
@@ -63,8 +63,17 @@ async def _gateway(request: Request) -> Gateway:
     return gateway
 
 
+def path_segment(id: str) -> str:
+    """Clients take the segments `.` and `..` out of a URL, encoded or not, so those ids are written after an `@`."""
+    return f"@{id}" if id in (".", "..") else quote(id, safe="")
+
+
+def _read_segment(segment: str) -> str:
+    return segment[1:] if segment in ("@.", "@..") else unquote(segment)
+
+
 Here = Annotated[Gateway, Depends(_gateway)]
-Id = Annotated[str, Path(description="Percent-encoded, slashes too."), AfterValidator(lambda id: unquote(id))]
+Id = Annotated[str, Path(description="Percent-encoded, slashes too."), AfterValidator(_read_segment)]
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 

@@ -1,4 +1,4 @@
-"""The dashboard's own routes. They are internal, and may change in any release."""
+"""The routes of the dashboard's Fleet page. They are internal, and may change in any release."""
 
 import asyncio
 import reprlib

@@ -3,7 +3,6 @@
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Annotated, Any, Literal
-from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic_core import to_jsonable_python
@@ -12,7 +11,7 @@ import orchestrations
 from orchestrations import AppInfo, ChatMessage, Client, Event, OrchestrationResult, RunCancelled, RunFailed, RunStatus
 
 from .bodies import AnswerBody, Cancellation, ForkBody, Listing, RetryBody, Run, SubmitBody, as_text
-from .context import After, Here, Id, KeyedId, Limit, TheRun, Traced
+from .context import After, Here, Id, KeyedId, Limit, TheRun, Traced, path_segment
 from .streams import EventStream, frame
 
 router = APIRouter(prefix="/v1", tags=["runs"])
@@ -30,7 +29,7 @@ async def _described(run: OrchestrationResult) -> Run:
 
 
 async def _accepted(run: OrchestrationResult, response: Response) -> Run:
-    response.headers["Location"] = f"/v1/runs/{quote(run.run_id, safe='')}"
+    response.headers["Location"] = f"/v1/runs/{path_segment(run.run_id)}"
     return await _described(run)
 
 

@@ -1,8 +1,8 @@
 // A run's usage, and a manager's latest ledgers.
 
 import { h } from "../dom.js";
-import { asText, number, words } from "../format.js";
-import { facts, table } from "../parts.js";
+import { asText, cost, number, words } from "../format.js";
+import { facts, planText, table } from "../parts.js";
 
 export function usageTable(run, colour) {
   const agents = Object.entries(run.usage_by_agent).map(([name, usage]) => ({ name, ...usage }));
@@ -14,7 +14,7 @@ export function usageTable(run, colour) {
     ["In", (row) => number(row.input_tokens), ".numeric"],
     ["Out", (row) => number(row.output_tokens), ".numeric"],
   ];
-  if (run.usage.cost !== null) columns.push(["Cost", (row) => row.cost?.toFixed(4) ?? "–", ".numeric"]);
+  if (run.usage.cost !== null) columns.push(["Cost", (row) => (row.cost === null ? "–" : cost(row.cost)), ".numeric"]);
   return table(columns, agents.length > 1 ? [...agents, run.usage] : agents);
 }
 
@@ -25,10 +25,11 @@ function reading(value) {
 }
 
 /** An event's fields, then its text unless a field has it. */
-export function eventDetails({ text, data }) {
+export function eventDetails({ type, text, data }) {
   const fields = Object.entries(data).filter(([, value]) => (value?.answer === undefined ? value : value.answer) !== null);
   const repeated = fields.some(([, value]) => value.answer === text);
-  return [facts(fields.map(([name, value]) => [words(name), reading(value)])), text && !repeated && h("p.text", text)];
+  const prose = type === "task_ledger" ? planText(text) : text && !repeated && h("p.text", text);
+  return [facts(fields.map(([name, value]) => [words(name), reading(value)])), prose];
 }
 
 export function ledgerList(events) {

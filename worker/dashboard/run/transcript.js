@@ -1,24 +1,20 @@
 // A run's events as a conversation. Each event touches only its own nodes, so a long run stays quick.
 
 import { fill, h } from "../dom.js";
-import { moment, words } from "../format.js";
-import { avatar } from "../parts.js";
-import { argumentList, requestForm } from "../request.js";
+import { words } from "../format.js";
+import { argumentList } from "../request/arguments.js";
+import { RequestCard } from "../request/card.js";
+import { outcome } from "../request/outcome.js";
+import { note, said, speaker, text } from "./messages.js";
 import { eventDetails } from "./panels.js";
-
-const text = (content) => h("p.text", { dir: "auto" }, content);
-const note = (kind, ...content) => h("p.note", { "data-kind": kind }, content);
-
-function verdict({ data, text }) {
-  const how = data.approve === true ? "Approved" : data.approve === false ? "Denied" : "Answered";
-  const edits = data.arguments ? ` with ${JSON.stringify(data.arguments)}` : "";
-  return `${data.expired ? `${how} at the deadline` : how}${edits}${text ? `: ${text}` : ""}`;
-}
 
 export class Transcript {
   element = h("div.transcript", { role: "log", "aria-label": "Transcript", "aria-live": "off" });
   #turns = new Map();
   #requests = new Map();
+  #resets = new Map();
+  /** The cards of the latest events, as far back as they were all messages from outside a turn. */
+  #justSaid = [];
   #colour;
   #fork;
 
@@ -39,42 +35,32 @@ export class Transcript {
       answer: this.#answer,
       handoff: this.#handoff,
       run_ended: this.#ended,
+      task_ledger: this.#taskLedger,
       run_started() {},
     };
     (Object.hasOwn(handlers, event.type) ? handlers[event.type] : this.#other).call(this, event);
+    if (event.type !== "message" || event.turn) this.#justSaid = [];
   }
 
-  /** The stored conversation, loaded when it is opened. It has what earlier runs said, which the events lack. */
-  whole(load) {
-    const body = h("div.transcript");
-    const spoken = (message) => message.content && message.role !== "tool";
-    const ontoggle = () =>
-      load().then(
-        (messages) => fill(body, messages.filter(spoken).map((message) => this.#said(message))),
-        (error) => fill(body, h("p.problem", error.message)),
-      );
-    return h("details.earlier", { ontoggle }, h("summary", "The conversation, with earlier runs"), body);
+  /** Call it when the events so far are on the screen. From then on, their cards stay in place when they close. */
+  caughtUp() {
+    for (const asked of this.#requests.values()) asked.seen = true;
   }
 
-  #card(name, time, ...content) {
-    const [label, body] = [name ?? "User", h("div.body", content)];
-    const header = h("header", h("strong", h("bdi", label)), time && h("time", { title: moment(time) }, clock(time)));
-    const card = h(name ? "article.turn" : "article.turn.user", avatar(label, name ? this.#colour(name) : {}), header, body);
-    return { card, header, body };
+  /** The cards of the requests that no event has closed. */
+  get cards() {
+    return [...this.#requests.values()].map(({ card }) => card);
   }
 
-  #said(message, time, to) {
-    const images = message.images.length > 0 && h("span.chip", `images: ${message.images.length}`);
-    const name = message.name ?? (message.role === "user" ? null : message.role);
-    const { card, header } = this.#card(name, time, text(message.content), images);
-    if (to) header.firstChild.after(h("span", "to ", h("bdi", to)));
-    return card;
+  /** Mark the place where a failed run's events end, and those of its retry begin. */
+  retried(failed) {
+    this.element.append(note("warning", `Failed here, and was retried. ${failed.error}`));
   }
 
   #turn({ turn, agent, time }) {
     const key = `${turn} ${agent}`;
     if (!this.#turns.has(key)) {
-      this.#turns.set(key, { ...this.#card(agent, time), key, agent, texts: new Map(), tools: new Map() });
+      this.#turns.set(key, { ...speaker(this.#colour, agent, time), key, agent, texts: new Map(), tools: new Map() });
       this.element.append(this.#turns.get(key).card);
     }
     return this.#turns.get(key);
@@ -88,7 +74,10 @@ export class Transcript {
   #started(event) {
     const turn = this.#turn(event);
     turn.card.classList.add("working");
-    if (event.data.tries > 1) turn.body.append(note("warning", `Taken over by ${event.data.process}`));
+    if (event.data.tries > 1) {
+      this.#interruptCalls(turn);
+      turn.body.append(note("warning", `Taken over by ${event.data.process}`));
+    }
   }
 
   #delta(event) {
@@ -111,18 +100,26 @@ export class Transcript {
     const { tool, step, arguments: values } = event.data;
     const summary = h("summary", h("code", tool), h("span", "running…"));
     tools.get(step)?.remove();
-    tools.set(step, body.appendChild(h("details.tool", summary, argumentList(values))));
+    tools.set(step, body.appendChild(h("details.tool", { "data-running": true }, summary, argumentList(values ?? {}))));
   }
 
   #toolResult(event) {
     if (!this.#turn(event).tools.has(event.data.step)) this.#toolCall(event);
     const details = this.#turn(event).tools.get(event.data.step);
-    details.querySelector("summary span").textContent = event.text.slice(0, 200);
+    details.removeAttribute("data-running");
+    details.querySelector("summary span").replaceWith(h("span", event.text.slice(0, 200)));
     details.append(h("pre", event.text));
   }
 
+  #interruptCalls({ body }) {
+    for (const call of body.querySelectorAll("[data-running]")) {
+      call.removeAttribute("data-running");
+      call.querySelector("summary span").replaceWith(h("span.interrupted", "Interrupted: it may or may not have taken effect."));
+    }
+  }
+
   #message(event) {
-    if (!event.turn) return this.element.append(this.#said(event.message, event.time, event.data.to));
+    if (!event.turn) return this.#justSaid.push(this.element.appendChild(said(this.#colour, event.message, event)));
     const turn = this.#turn(event);
     // Deltas expire, so the committed text has the last word.
     const streamed = [...turn.texts.values()].map(({ node }) => node);
@@ -143,30 +140,49 @@ export class Transcript {
   #request({ request }) {
     const turn = [...this.#turns.values()].findLast((each) => each.agent === request.agent);
     turn?.card.classList.remove("working");
-    const form = (turn?.body ?? this.element).appendChild(requestForm(request));
-    this.#requests.set(request.id, { form, request });
+    const card = new RequestCard(request);
+    (turn?.body ?? this.element).append(card.element);
+    this.#requests.set(request.id, { card, request });
   }
 
   #answer(event) {
-    this.#close(event.data.request_id, event.data.approve === false ? "warning" : "good", verdict(event));
+    this.#close(event.data.request_id, event);
   }
 
-  #close(id, kind, how) {
-    const { form, request } = this.#requests.get(id) ?? {};
-    const call = request?.tool ? [" · ", h("code", request.tool), ` ${JSON.stringify(request.arguments)}`] : [];
-    const closed = note(kind, how, call);
-    if (form) form.replaceWith(closed);
-    else this.element.append(closed);
+  #close(id, event) {
+    const { card, request, seen } = this.#requests.get(id) ?? {};
     this.#requests.delete(id);
+    card?.close(event);
+    if (seen) return;
+    const { tone, text } = outcome(request, event);
+    const call = request?.tool ? [" · ", h("code", request.tool), ` ${JSON.stringify(request.arguments)}`] : [];
+    if (card) card.element.replaceWith(note(tone, text, call));
+    else this.element.append(note(tone, text));
+  }
+
+  /** A team that starts over is told its task again, just before this event. Nobody said that anew. */
+  #taskLedger(event) {
+    if (event.data.resets > (this.#resets.get(event.team) ?? 0) && this.#justSaid.length) {
+      const summary = h("summary", h("strong", "Started over"), h("span", "The team forgets its attempt, and gets a new plan."));
+      const told = this.#justSaid.map((card) => (card.remove(), h("pre", card.lastChild.textContent)));
+      this.element.append(h("details.tool", summary, told));
+    }
+    this.#resets.set(event.team, event.data.resets);
+    this.#other(event);
   }
 
   #handoff({ data }) {
     this.element.append(note("handoff", h("bdi", data.source), " → ", h("bdi", data.target)));
   }
 
-  #ended() {
-    for (const id of this.#requests.keys()) this.#close(id, "plain", "Withdrawn");
-    for (const { card } of this.#turns.values()) card.classList.remove("working");
+  #ended(event) {
+    for (const id of this.#requests.keys()) this.#close(id, event);
+    for (const turn of this.#turns.values()) {
+      this.#interruptCalls(turn);
+      if (turn.card.classList.contains("working")) turn.body.append(note("warning", "This turn was interrupted."));
+      turn.card.classList.remove("working");
+    }
+    this.#turns.clear();
   }
 
   #other(event) {
@@ -176,5 +192,3 @@ export class Transcript {
     this.#place(event).append(h("details.tool", summary, eventDetails(event)));
   }
 }
-
-const clock = (time) => new Date(time * 1000).toLocaleTimeString();

@@ -37,6 +37,8 @@ function backlogRows({ processes, backlog }) {
 
 function deadLetter(letter) {
   const path = `dashboard/dead-letters/${encodeURIComponent(letter.id)}`;
+  const name = () => h("div", h("strong", letter.message_type || "A corrupt message"), " to ", h("code", letter.actor));
+  const subject = () => h("div.subject", name(), h("small", `${moment(letter.time)} · ${letter.id}`), h("pre", letter.message));
   const redrive = {
     title: "Deliver this message again?",
     about: "It goes to the end of its mailbox, and keeps its finished steps.",
@@ -53,8 +55,8 @@ function deadLetter(letter) {
   const tries = `${plural(letter.failures, "failure")}, ${letter.crashes} crashed`;
   return h(
     "article.letter",
-    h("div", h("strong", letter.message_type || "A corrupt message"), " to ", h("code", letter.actor)),
-    h("div.actions", [drop, redrive].map((form) => h("button", { onclick: () => dialog(form) }, form.action))),
+    name(),
+    h("div.actions", [drop, redrive].map((form) => h("button", { onclick: () => dialog({ ...form, content: subject() }) }, form.action))),
     h("p.problem", letter.error),
     h("details", h("summary", `${moment(letter.time)} · ${tries}`), h("pre", letter.message)),
   );
@@ -83,6 +85,6 @@ export function fleetView(signal) {
   const refresh = poll(signal, load, (error) => [processes, backlog, letters].forEach((part) => failure(part)(error)));
   return [
     heading("Fleet", "The processes that take turns, and the work that waits for them."),
-    h("div.stack", panel("Workers and coordinators", processes), panel("Dead letters", letters), panel("Backlog", backlog)),
+    h("div.stack", panel("Workers and coordinators", processes), panel("Backlog", backlog), panel("Dead letters", letters)),
   ];
 }

@@ -1,27 +1,30 @@
-// One run, live. All that it shows comes from the run's status and a replay of its events, so a reload loses nothing.
+// One run, live: its status, what was said before it, and a replay of its events and of the runs that it retries.
 
-import { follow, get, query, runPath } from "../api.js";
+import { get, list, pagePath, query, runPath } from "../api.js";
 import { fill, h, show } from "../dom.js";
-import { duration, moment, palette, plural, runLink, words } from "../format.js";
+import { duration, moment, palette, plural, words } from "../format.js";
 import { cancel, followUp, fork, retry } from "../forms.js";
 import { badge, failure, loading, panel } from "../parts.js";
 import { poll } from "../poll.js";
 import { teamGraphs } from "../run/graph.js";
+import { relatives } from "../run/links.js";
+import { earlier } from "../run/messages.js";
 import { ledgerList, usageTable } from "../run/panels.js";
+import { follow, tries } from "../run/record.js";
 import { Timeline } from "../run/timeline.js";
 import { Transcript } from "../run/transcript.js";
 
 const NEAR_END = 120;
+const LONGEST_CONVERSATION = 1000;
 
-function header(run) {
+function header({ run, conversation, forks = [] }) {
   const action = (label, key, open) => h("button", { "data-key": key, onclick: () => open(run) }, label);
-  const origin = (label, id) => id && h("span", `${label} `, h("a", { href: runLink(id) }, id));
-  const conversation = query("#/runs", { conversation: run.conversation_id });
+  const whole = query("#/runs", { conversation: run.conversation_id });
   return [
     h("h1", { title: run.task }, h("bdi", run.task || run.run_id)),
     h(
       "div.actions",
-      run.requests.length > 0 && action("Answer", "a", () => document.querySelector(".request")?.focus()),
+      run.requests.length > 0 && action("Answer", "a", () => document.querySelector(".request:not([data-closed])")?.focus()),
       run.state === "failed" && action("Retry", "r", retry),
       run.ended && action("Follow up", "u", followUp),
       action("Fork", "f", fork),
@@ -34,9 +37,8 @@ function header(run) {
       h("code", run.run_id),
       h("span", moment(run.created)),
       h("span", plural(run.turns, "turn"), run.ended && ` in ${duration(run.ended - run.created)}`),
-      origin("Retry of", run.retry_of),
-      origin("Fork of", run.fork_of),
-      run.conversation_id !== run.run_id && h("a", { href: conversation }, "Whole conversation"),
+      relatives(run, conversation, forks),
+      conversation.length > 1 && h("a", { href: whole }, "Whole conversation"),
     ),
     run.waiting_for && h("p.notice", run.waiting_for),
   ];
@@ -56,55 +58,89 @@ function outcome(run) {
   );
 }
 
+/** The sidebar scrolls with the page until its last panel is in view, and stays there. The styles need its height. */
+function sidebar(panels, signal) {
+  const side = h("aside.stack", panels);
+  const observer = new ResizeObserver(() => side.style.setProperty("--height", `${side.offsetHeight}px`));
+  observer.observe(side);
+  signal.addEventListener("abort", () => observer.disconnect());
+  return side;
+}
+
 export function runView(id, signal) {
   const page = h("div", loading());
-  const [top, result, graph, turns, usage, ledger] = ["header.run-header", "div", "div", "div", "div", "div"].map((tag) => h(tag));
+  const [top, before] = [h("header.run-header"), h("div", { hidden: true })];
+  const [result, graph, turns, usage, ledger] = Array.from({ length: 5 }, () => h("div"));
   const ledgerPanel = panel("Ledgers", ledger);
   const ledgers = new Map();
-  let run, members, colour, transcript, timeline, frame, wasAtEnd;
+  let conversation = [];
+  let run, firstTry, members, colour, transcript, timeline, content, forks, beginning;
 
   function draw() {
-    frame = null;
     const active = run.ended ? [] : [...new Set([...run.active, ...timeline.working()])];
     const waiting = run.requests.map((request) => request.agent ?? request.team);
-    show(top, run, header);
+    show(top, { run, conversation, forks }, header);
     show(result, run.ended && run.state, () => outcome(run));
     show(graph, [active, waiting], () => teamGraphs(run.orchestration, members, { active, waiting, colour }));
     show(usage, run.usage_by_agent, () => usageTable(run, colour));
     show(ledger, [...ledgers.values()], ledgerList);
     show(turns, timeline.version(), () => timeline.render());
     ledgerPanel.hidden = !ledgers.size;
-    if (wasAtEnd && !run.ended) scrollTo(0, document.documentElement.scrollHeight);
-    wasAtEnd = false;
   }
 
-  function onEvent(event) {
-    // Follow the text only for a reader who has scrolled to its end.
-    if (!frame) wasAtEnd = scrollY > 0 && scrollY + innerHeight > document.documentElement.scrollHeight - NEAR_END;
-    if (event.type.includes("ledger")) ledgers.set(`${event.team} ${event.type}`, event);
-    transcript.add(event);
-    timeline.add(event);
-    frame ??= requestAnimationFrame(draw);
-    if (event.type !== "delta") refresh();
+  function onEvents(events, more) {
+    // Follow the text only for a reader at its end, and never while that would move a card under their pointer.
+    const atEnd = scrollY > 0 && scrollY + innerHeight > document.documentElement.scrollHeight - NEAR_END;
+    const follows = atEnd && !run.ended && !transcript.cards.length && !document.querySelector(".request:hover");
+    for (const event of events) {
+      if (event.type.includes("ledger")) ledgers.set(`${event.team} ${event.type}`, event);
+      transcript.add(event);
+      timeline.add(event);
+    }
+    if (more) return;
+    transcript.caughtUp();
+    draw();
+    if (follows) scrollTo(0, document.documentElement.scrollHeight);
+    if (events.some((event) => event.type !== "delta")) refresh();
+  }
+
+  async function replay(runs) {
+    for (const each of runs) {
+      await follow(each.run_id, onEvents, signal);
+      if (each !== runs.at(-1)) transcript.retried(each);
+    }
   }
 
   async function open() {
-    const apps = await get("v1/apps", signal);
-    const earlier = run.fork_of || run.conversation_id !== id;
+    const [apps, runs] = await Promise.all([get("v1/apps", signal), tries(run, signal)]);
     members = new Map(Object.entries(apps.items.find((app) => app.name === run.app)?.members ?? {}));
     colour = palette(members.get(run.orchestration)?.members ?? []);
     timeline = new Timeline(colour);
     transcript = new Transcript(colour, (turn) => fork(run, turn));
-    const side = [panel("Team", graph), panel("Timeline", turns), panel("Usage", usage), ledgerPanel];
-    const history = earlier && transcript.whole(async () => (await get(runPath(id, "/transcript"), signal)).items);
-    fill(page, top, h("div.run", h("div.stack", history, transcript.element, result), h("aside.stack", side)));
-    follow(id, onEvent, signal);
+    const side = sidebar([panel("Usage", usage), panel("Team", graph), ledgerPanel, panel("Timeline", turns)], signal);
+    content = [top, h("div.run", h("div.stack", before, transcript.element, result), side)];
+    [firstTry] = runs;
+    replay(runs).catch((error) => error.status || signal.aborted || reportError(error)); // `load` shows refusals
+    poll(signal, loadRelatives, () => {}, 15);
+  }
+
+  async function loadRelatives() {
+    const found = await list("v1/runs", { conversation_id: run.conversation_id }, LONGEST_CONVERSATION, signal);
+    conversation = found.items.map(({ run_id, retry_of }) => ({ run_id, retry_of }));
+    forks ??= (await get(pagePath(id, "/forks"), signal)).items; // once, since it is a search
+    draw();
   }
 
   async function load() {
     if (!run?.ended) run = await get(runPath(id), signal);
     if (!transcript) await open();
+    if (!beginning && run.state !== "queued") {
+      beginning = await get(pagePath(firstTry.run_id, "/beginning"), signal);
+      fill(before, earlier(colour, beginning.messages)).hidden = !beginning.messages.length;
+    }
+    show(page, true, () => content);
     draw();
+    await Promise.all(transcript.cards.filter((card) => card.inDoubt).map((card) => card.check(signal)));
   }
 
   const refresh = poll(signal, load, failure(page), 1);

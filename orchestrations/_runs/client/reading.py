@@ -1,0 +1,60 @@
+"""What a viewer needs of a run's record, beyond its handle's methods. Nothing here waits for the run."""
+
+from runtime_core import Runtime
+
+from ..._messages import ChatMessage
+from ..stored import events, names
+from ..stored.events import Event
+from ..stored.state import ROOT
+from ..stored.transcript import Entry
+from .result import OrchestrationResult
+
+_FORKS_SOUGHT_AMONG = 2000
+
+
+async def task_of(runtime: Runtime, run_id: str) -> str:
+    """The start of a run's task. Empty if the run is gone."""
+    run = await runtime.store.document(names.RUN, run_id)
+    return str(run.body["info"]["task"]) if run else ""
+
+
+async def stored_events(run: OrchestrationResult, *, after: int = 0, limit: int | None = None) -> list[Event]:
+    """The events that there are now, past the cursor `after`."""
+    log = await run._runtime.store.read_log(run._scope, names.events(run.run_id), after=after, limit=limit)
+    return [events.read(run.run_id, position, stored) for position, stored in log]
+
+
+async def is_open(run: OrchestrationResult, request_id: str) -> bool:
+    request = await run._runtime.store.document(names.REQUEST, request_id)
+    return request is not None and request.tags["run"] == run.run_id
+
+
+async def beginning(run: OrchestrationResult) -> tuple[list[ChatMessage], int]:
+    """What had been said before the run's first event, and how many turns it took over. Not for a retry."""
+    store, info = run._runtime.store, run._info
+    first = await store.read_log(run._scope, names.checkpoints(run.run_id), limit=1)
+    if not first:
+        return await run.transcript(), 0
+    checkpoint = first[0][1]
+    stored = await store.read_log(run._scope, names.TRANSCRIPT, limit=checkpoint.get("length", 0))
+    length = checkpoint.get("before", {}).get("length", 0)
+    if info.fork_of and (origin := await store.document(names.RUN, info.fork_of)):
+        # A fork without a message keeps its origin's `before`. What it copied is what the two have in common.
+        scope = names.scope_of(origin.body["info"]["conversation_id"])
+        theirs = await store.read_log(scope, names.TRANSCRIPT, limit=len(stored))
+        length = max(length, sum(one == other for one, other in zip(stored, theirs, strict=False)))
+    entries = [Entry.read(each) for _, each in stored[:length]]
+    said = [entry.message.model_copy(update={"provider_data": {}}) for entry in entries if entry.frame == ROOT]
+    return said, checkpoint.get("turns", 0)
+
+
+async def forks_of(run: OrchestrationResult) -> list[str]:
+    """The ids of its forks, the oldest first. No index has them, so they are sought among its team's newest runs."""
+    info, forks, after = run._info, list[str](), None
+    tags = {"app": info.app, "orchestration": info.orchestration}
+    for _ in range(_FORKS_SOUGHT_AMONG // 100):
+        page = await run._runtime.store.documents(names.RUN, tags, after=after, limit=100, newest_first=True)
+        forks += [each.id for each in page.items if each.body["info"].get("fork_of") == run.run_id]
+        if not (after := page.next) or any(each.id == run.run_id for each in page.items):
+            break
+    return forks[::-1]

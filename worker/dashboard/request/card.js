@@ -1,0 +1,187 @@
+// The card that answers one request, in the inbox and in a run's transcript.
+//
+// A card that closes keeps its place and its size, and says what was decided. If it went away, the next one would slide
+// under the pointer and take a click that was not meant for it.
+
+import { get, pagePath, post, runPath } from "../api.js";
+import { isControlEnter } from "../dialog.js";
+import { h } from "../dom.js";
+import { moment } from "../format.js";
+import { planText } from "../parts.js";
+import { changed } from "../poll.js";
+import { ArgumentEditor } from "./arguments.js";
+import { outcome } from "./outcome.js";
+
+const TITLES = { approval: "Approval needed", input: "Question", review: "Review needed", plan: "Plan to review" };
+const PROMPTS = { approval: "Reason, if you deny it", input: "Your reply" };
+const TEXT_ACTIONS = { approval: "Deny", input: "Send" };
+const PATIENCE = 6;
+
+export const requestKey = (request) => `${request.id} ${request.run_id}`;
+
+export class RequestCard {
+  /** "open"; "sending"; "unsure", after an answer that got no reply; "closing", until the outcome is known; "closed". */
+  state = "open";
+  #status = h("p.status", { role: "status" });
+  #preface = "";
+  #request;
+  #path;
+  #draft;
+  #text;
+  #editor;
+  #buttons;
+  #sending;
+
+  /** `context` goes in the card's header, and `task` below it. */
+  constructor(request, context, task) {
+    const { kind, prompt, deadline } = (this.#request = request);
+    const placeholder = PROMPTS[kind] ?? "What should change?";
+    // The second click of a double click is never an answer, whichever card it lands on.
+    const button = (selector, label, act) => h(selector, { type: "button", onclick: (click) => click.detail < 2 && act() }, label);
+    this.#path = `/requests/${encodeURIComponent(request.id)}`;
+    this.#draft = `retinue.draft ${requestKey(request)}`;
+    this.#text = h("textarea", { rows: kind === "approval" ? 1 : 2, placeholder, "aria-label": placeholder });
+    this.#editor = request.arguments && new ArgumentEditor(request.arguments);
+    this.#buttons = [
+      button(kind === "input" ? "button.primary" : "button", TEXT_ACTIONS[kind] ?? "Ask for changes", () => this.#reply()),
+      ...(kind === "input" ? [] : [button("button.primary", "Approve", () => this.#approve())]),
+    ];
+    this.element = h(
+      "form.request",
+      { tabindex: -1, "data-item": true, oninput: () => this.#saveDraft(), onkeydown: (event) => this.#onKey(event) },
+      h("header", h("strong", TITLES[kind] ?? kind), context),
+      task,
+      kind === "plan" ? planText(prompt) : h("p.text", { dir: "auto" }, prompt),
+      this.#editor?.elements,
+      deadline && h("p.muted", `Open until ${moment(request.created + deadline.seconds)}`),
+      this.#text,
+      h("div.reply", this.#status, this.#buttons),
+    );
+    this.loadDraft();
+  }
+
+  /** Drafts belong to the tab, so they outlive a reload, and are the same in the inbox and on the run's page. */
+  loadDraft() {
+    if (this.state !== "open") return;
+    const draft = JSON.parse(sessionStorage.getItem(this.#draft));
+    if (!draft) return;
+    this.#text.value = draft.text;
+    if (this.#editor) this.#editor.input.value = draft.arguments;
+    this.#editor?.update();
+  }
+
+  #saveDraft() {
+    if (this.state === "closed") return;
+    if (this.state === "open") this.#say("");
+    sessionStorage.setItem(this.#draft, JSON.stringify({ text: this.#text.value, arguments: this.#editor?.input.value }));
+  }
+
+  /** Ctrl+Enter sends what was typed in the field that has the focus. */
+  #onKey(event) {
+    if (!isControlEnter(event)) return;
+    event.preventDefault();
+    if (event.target === this.#editor?.input) this.#approve();
+    else if (event.target === this.#text && this.#text.value.trim()) this.#reply();
+  }
+
+  #approve() {
+    this.#send(() => {
+      if (this.#text.value.trim()) {
+        throw new Error(`An approval does not pass your text on. Delete it, or choose ${this.#buttons[0].textContent}.`);
+      }
+      return { approve: true, arguments: this.#editor?.edits() };
+    });
+  }
+
+  #reply() {
+    this.#send(() => {
+      const text = this.#text.value.trim();
+      if (this.#request.kind === "approval") return { approve: false, text: text || null };
+      if (!text) throw new Error("Write something first.");
+      return { text };
+    });
+  }
+
+  async #send(compose) {
+    if (this.state !== "open") return;
+    let answer;
+    try {
+      answer = compose();
+    } catch (error) {
+      return this.#say(error.message, "bad");
+    }
+    this.#enter("sending", "Sending…");
+    await (this.#sending = this.#deliver(answer));
+    changed();
+  }
+
+  async #deliver(answer) {
+    try {
+      await post(runPath(this.#request.run_id, `${this.#path}/answer`), answer, {}, PATIENCE);
+      this.#preface = "Your answer was recorded. ";
+      this.#close({ type: "answer", text: answer.text, data: answer });
+    } catch (error) {
+      if (error.passing) {
+        this.#enter("unsure", "No reply came. Finding out whether your answer was recorded…", "warning");
+      } else if (error.status === 409 || error.status === 404) {
+        this.#preface = "It was closed already, so this answer was not used. ";
+        this.#enter("closing", "Finding out what was decided…", "warning");
+      } else {
+        this.#enter("open", error.message, "bad");
+      }
+    }
+  }
+
+  /** Whether `check` has something to find out, even if the request is listed as open. */
+  get inDoubt() {
+    return this.state === "unsure" || this.state === "closing";
+  }
+
+  /** Ask the gateway what became of the request, and show it. */
+  async check(signal) {
+    const before = this.state;
+    if (before === "sending" || before === "closed") return;
+    let found;
+    try {
+      found = await get(pagePath(this.#request.run_id, this.#path), signal);
+    } catch (error) {
+      if (error.status !== 404) throw error;
+      found = { event: { type: "run_ended", data: { state: "deleted" } } };
+    }
+    if (found.event) await this.close(found.event);
+    else if (this.state !== before) return; // what was found is older than an answer from this card
+    else if (!found.open) this.#enter("closing", "No longer open. Finding out what was decided…", "warning");
+    else if (this.inDoubt) this.#enter("open", "Your answer has not been recorded. You can send it again.", "bad");
+  }
+
+  /** `event` is the request's answer, or the end of its run. */
+  async close(event) {
+    await this.#sending; // only the reply to an answer tells whether it was the one that counted
+    if (this.state !== "closed") this.#close(event);
+  }
+
+  #close(event) {
+    const { text, tone } = outcome(this.#request, event);
+    this.#enter("closed", text, tone);
+    this.#editor?.close(event.data.arguments);
+    sessionStorage.removeItem(this.#draft);
+  }
+
+  #enter(state, text, tone) {
+    const over = state === "closing" || state === "closed";
+    const { element } = this;
+    if (over && element.offsetHeight) element.style.height ||= `${element.getBoundingClientRect().height}px`;
+    // A disabled button would drop the focus. Fields stay enabled, or the keys still being typed would be shortcuts.
+    if (this.#buttons.includes(document.activeElement)) element.focus({ preventScroll: true });
+    this.state = state;
+    element.toggleAttribute("data-closed", over);
+    if (over) element.querySelector("header strong").textContent = "Closed";
+    for (const button of this.#buttons) Object.assign(button, { disabled: state !== "open", hidden: over });
+    this.#say(this.#preface + text, tone);
+  }
+
+  #say(text, tone = "plain") {
+    this.#status.textContent = this.#status.title = text;
+    this.#status.dataset.kind = tone;
+  }
+}
