@@ -178,10 +178,9 @@ async def test_a_card_shows_what_it_will_pay(shop):
     assert await shop.settled() == [(1, 500)]
 
 
-async def test_arguments_that_the_server_refuses_can_be_corrected(shop, page):
+async def test_arguments_that_the_server_refuses_can_be_corrected(shop):
     await shop.open(1)
-    card, refusal = shop.card(1), {"error": {"code": "invalid_answer", "message": "amount must be an integer."}}
-    await page.route("**/answer", lambda route: route.fulfill(status=400, json=refusal), times=1)
+    card = shop.card(1)
     await edit(card, '{"order": 1, "amount": "20,50"}')
     await button(card, "Approve").click()
     await expect(status(card)).to_contain_text("amount")

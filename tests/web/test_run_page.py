@@ -29,7 +29,9 @@ def pair(first, second):
 async def test_many_tabs_of_unfinished_runs_all_work(page, gateway, memory):
     paid = []
     http = await gateway(desk(paid))
-    context = await page.context.browser.new_context()  # whose tabs share their connections
+    context = await page.context.browser.new_context(
+        viewport={"width": 400, "height": 600}
+    )  # whose tabs share their connections
     for number in range(7):
         run = await Client(memory).submit("support", "Refund.", run_id=f"r{number}")
         tab = await context.new_page()
@@ -111,6 +113,40 @@ async def test_what_a_cancel_cuts_short_is_marked_as_interrupted(page, gateway, 
         await expect(log).not_to_contain_text("running…")
 
 
+async def test_a_member_used_as_a_tool_and_a_remark_are_shown_in_order_with_or_without_deltas(page, gateway, memory):
+    async def expire_deltas(route):
+        found = await (await route.fetch()).json()
+        await route.fulfill(json={**found, "items": [each for each in found["items"] if each["type"] != "delta"]})
+
+    expert = ChatAgent("expert", model=ScriptedModel("Forty-two."))
+    lead = ChatAgent(
+        "lead",
+        model=ScriptedModel(["I will ask.", call("expert", task="?")], "42."),
+        tools=[expert.as_tool(name="expert")],
+    )
+    http = await gateway(SequentialOrchestration([lead], name="team"))
+    await (await Client(memory).submit("team", "What?", run_id="r")).get()
+    await page.goto(f"{http.base_url}/#/runs/r")
+    for _ in range(2):
+        await expect(page.locator(SAID)).to_have_text(["What?", "I will ask.", "Forty-two.", "42."])
+        await expect(page.locator(".tool summary")).to_have_text(["expertForty-two."])
+        await page.route("**/events?*", expire_deltas)
+        await page.reload()
+    await page.unroute_all(behavior="ignoreErrors")
+
+
+async def test_a_page_starts_again_when_its_events_are_no_longer_stored(page, gateway, memory):
+    http = await gateway(solo(PacedModel(["Lost.", asyncio.Event()], ["Kept."])))
+    await Client(memory).submit("solo", "First.", run_id="r")
+    await page.goto(f"{http.base_url}/#/runs/r")
+    await expect(page.locator(SAID)).to_have_text(["First.", "Lost."])
+    await page.context.set_offline(True)
+    await Client(memory).delete_conversation("r")
+    await Client(memory).submit("solo", "Second.", run_id="r")
+    await page.context.set_offline(False)
+    await expect(page.locator(SAID)).to_have_text(["Second.", "Kept."])
+
+
 async def test_magentic_starting_over_is_a_note_and_its_plan_is_not_json(page, gateway, memory):
     stuck = {"is_request_satisfied": False, "is_in_loop": True, "is_progress_being_made": False, "next_speaker": "a"}
     model = ScriptedModel("Facts.", "First plan.", stuck, "More facts.", "Second plan.\n" * 40)
@@ -147,6 +183,7 @@ async def test_errors_go_when_the_gateway_recovers(page, gateway, memory):
     await page.get_by_role("button", name="Cancel").click()
     await page.route("**/v1/**", lambda route: route.abort())
     await page.route("**/dashboard/**", lambda route: route.abort())
+    await expect(page.locator("#offline")).to_be_visible()
     await page.get_by_role("button", name="Cancel run").click()
     await expect(page.get_by_role("dialog")).to_contain_text("does not answer")
     await expect(page.get_by_role("button", name="Cancel run")).to_be_focused()

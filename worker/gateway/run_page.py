@@ -14,10 +14,17 @@ _EVENTS_AT_ONCE = 1000
 
 
 @router.get("/events")
-async def read_events(run: TheRun, after: Annotated[int, Query(ge=0, lt=10**15)] = 0) -> dict[str, Any]:
-    """It answers at once. A browser has six connections to a host for all its tabs, so streams would use them up."""
-    events = await stored_events(run, after=after, limit=_EVENTS_AT_ONCE)
-    return {"items": events, "more": len(events) == _EVENTS_AT_ONCE}
+async def read_events(
+    run: TheRun, after: Annotated[int, Query(ge=0, lt=10**15)] = 0, time: float | None = None
+) -> dict[str, Any]:
+    """It answers at once. A browser has six connections to a host for all its tabs, so streams would use them up.
+
+    `time` is that of the event at `after`. If it is `lost`, Redis may have given its cursor, and others, to new events.
+    """
+    events = await stored_events(run, after=max(after - 1, 0), limit=_EVENTS_AT_ONCE)
+    if after and not (events and events[0].time == time):
+        return {"items": [], "more": False, "lost": True}
+    return {"items": events[1:] if after else events, "more": len(events) == _EVENTS_AT_ONCE, "lost": False}
 
 
 @router.get("/beginning")

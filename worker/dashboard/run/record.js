@@ -19,17 +19,19 @@ export async function ownerOfTurn(run, turn) {
 /**
  * Give every event of a run to `onEvents` once, in batches, across outages. `more` says that another batch is ready.
  * It asks again and again, since a stream would hold one of the six connections that all of a browser's tabs share.
+ * Returns true at the run's end, and false if events that it gave are no longer stored.
  */
 export async function follow(id, onEvents, signal) {
-  let [after, pause] = ["", SOONEST];
-  while (!signal.aborted) {
-    const page = await get(query(pagePath(id, "/events"), { after }), signal).catch((error) => {
+  let [last, pause] = [null, SOONEST];
+  for (;;) {
+    const page = await get(query(pagePath(id, "/events"), { after: last?.cursor, time: last?.time }), signal).catch((error) => {
       if (!error.passing) throw error;
     });
+    if (page?.lost) return false;
     if (page?.items.length) {
-      await onEvents(page.items, page.more);
-      if (page.items.some((event) => event.type === "run_ended")) return;
-      [after, pause] = [page.items.at(-1).cursor, SOONEST];
+      onEvents(page.items, page.more);
+      if (page.items.some((event) => event.type === "run_ended")) return true;
+      [last, pause] = [page.items.at(-1), SOONEST];
     } else {
       pause = Math.min(LATEST, pause * 1.5);
     }

@@ -27,6 +27,7 @@ export class Transcript {
     const handlers = {
       turn_started: this.#started,
       delta: this.#delta,
+      remark: this.#remark,
       retry: this.#retry,
       tool_call: this.#toolCall,
       tool_result: this.#toolResult,
@@ -60,8 +61,10 @@ export class Transcript {
   #turn({ turn, agent, time }) {
     const key = `${turn} ${agent}`;
     if (!this.#turns.has(key)) {
-      this.#turns.set(key, { ...speaker(this.#colour, agent, time), key, agent, texts: new Map(), tools: new Map() });
-      this.element.append(this.#turns.get(key).card);
+      // A member that is used as a tool speaks inside its caller's turn, whose name begins its own.
+      const caller = [...this.#turns.values()].findLast((each) => turn?.startsWith(`${each.turn}:${each.agent}.`));
+      this.#turns.set(key, { ...speaker(this.#colour, agent, time), key, turn, agent, texts: new Map(), tools: new Map() });
+      (caller?.body ?? this.element).append(this.#turns.get(key).card);
     }
     return this.#turns.get(key);
   }
@@ -86,6 +89,13 @@ export class Transcript {
     if (known && known.attempt === event.attempt) return known.node.append(event.text);
     known?.node.remove();
     texts.set(event.data.step, { attempt: event.attempt, node: body.appendChild(text(event.text)) });
+  }
+
+  /** The whole of a text that came with tool calls. Its deltas may have expired. */
+  #remark(event) {
+    const { texts, body } = this.#turn(event);
+    const node = texts.get(event.data.step)?.node ?? body.appendChild(text(""));
+    texts.set(event.data.step, { node: fill(node, event.text), whole: event.text });
   }
 
   #retry(event) {
@@ -122,10 +132,9 @@ export class Transcript {
     if (!event.turn) return this.#justSaid.push(this.element.appendChild(said(this.#colour, event.message, event)));
     const turn = this.#turn(event);
     // Deltas expire, so the committed text has the last word.
-    const streamed = [...turn.texts.values()].map(({ node }) => node);
-    if (!event.text) streamed.forEach((node) => node.remove());
-    else if (streamed.length) fill(streamed.at(-1), event.text);
-    else turn.body.append(text(event.text));
+    const last = [...turn.texts.values()].at(-1);
+    if (last && !last.whole) fill(last.node, event.text).hidden = !event.text;
+    else if (event.text && event.text !== last?.whole) turn.body.append(text(event.text));
     for (const call of event.message.tool_calls) {
       // A transfer has an event of its own.
       if (!call.name.startsWith("transfer_to_")) turn.body.append(h("code.chip", { title: call.arguments }, call.name));

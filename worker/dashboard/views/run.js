@@ -17,6 +17,8 @@ import { Transcript } from "../run/transcript.js";
 const NEAR_END = 120;
 const LONGEST_CONVERSATION = 1000;
 
+const reopen = () => dispatchEvent(new HashChangeEvent("hashchange"));
+
 function header({ run, conversation, forks = [] }) {
   const action = (label, key, open) => h("button", { "data-key": key, onclick: () => open(run) }, label);
   const whole = query("#/runs", { conversation: run.conversation_id });
@@ -106,7 +108,7 @@ export function runView(id, signal) {
 
   async function replay(runs) {
     for (const each of runs) {
-      await follow(each.run_id, onEvents, signal);
+      if (!(await follow(each.run_id, onEvents, signal))) return reopen();
       if (each !== runs.at(-1)) transcript.retried(each);
     }
   }
