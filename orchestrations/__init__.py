@@ -16,6 +16,7 @@ from ._errors import (
     RunCancelled,
     RunConflict,
     RunFailed,
+    StepFailed,
 )
 from ._messages import ChatMessage, ToolCall, Usage
 from ._models.fallback import FallbackModel
@@ -23,7 +24,7 @@ from ._models.limits import RateLimit
 from ._models.openai import OpenAIModel
 from ._models.prices import Prices
 from ._models.protocol import Model, ModelRequest, ModelResponse, ToolSpec
-from ._patterns.actions import Ask, Finish, Speak, SpeakAll
+from ._patterns.actions import Ask, Call, Done, Finish, Sleep, Speak, SpeakAll, Steps, Wait
 from ._patterns.base import Orchestration
 from ._patterns.chat_managers import (
     BooleanResult,
@@ -35,6 +36,8 @@ from ._patterns.chat_managers import (
     StringResult,
 )
 from ._patterns.concurrent import ConcurrentOrchestration
+from ._patterns.graph import GraphOrchestration
+from ._patterns.graph_edges import Edge
 from ._patterns.group_chat import GroupChatOrchestration
 from ._patterns.handoff import HandoffOrchestration
 from ._patterns.history import ChatHistory
@@ -45,6 +48,8 @@ from ._patterns.routes import OrchestrationHandoffs
 from ._patterns.sequential import SequentialOrchestration
 from ._patterns.team import Team
 from ._patterns.transforms import structured_outputs_transform
+from ._patterns.workflows.flow import Flow
+from ._patterns.workflows.workflow import workflow
 from ._requests import Answer, Deadline, Request
 from ._runs.client.client import Client
 from ._runs.client.result import OrchestrationResult
@@ -62,6 +67,7 @@ __all__ = [
     "Ask",
     "BooleanResult",
     "Budget",
+    "Call",
     "ChatAgent",
     "ChatHistory",
     "ChatMessage",
@@ -69,11 +75,15 @@ __all__ = [
     "ConcurrentOrchestration",
     "ContextOverflow",
     "Deadline",
+    "Done",
+    "Edge",
     "Event",
     "FallbackModel",
     "Finish",
+    "Flow",
     "FunctionAgent",
     "FunctionGroupChatManager",
+    "GraphOrchestration",
     "GroupChatManager",
     "GroupChatOrchestration",
     "HandoffOrchestration",
@@ -111,9 +121,12 @@ __all__ = [
     "RunFailed",
     "RunStatus",
     "SequentialOrchestration",
+    "Sleep",
     "Speak",
     "SpeakAll",
     "StandardMagenticManager",
+    "StepFailed",
+    "Steps",
     "StringResult",
     "Team",
     "Tool",
@@ -121,6 +134,8 @@ __all__ = [
     "ToolContext",
     "ToolSpec",
     "Usage",
+    "Wait",
     "structured_outputs_transform",
     "tool",
+    "workflow",
 ]

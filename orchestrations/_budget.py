@@ -6,6 +6,8 @@ from ._errors import BudgetExceeded
 from ._messages import Usage
 
 DEFAULT_TURNS = 10_000
+DEFAULT_STEPS = 1_000_000
+"""In place of `DEFAULT_TURNS`, for a run with a workflow or other steps."""
 
 
 class Budget(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):

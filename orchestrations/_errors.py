@@ -21,6 +21,10 @@ class RunCancelled(RetinueError):
         self.stop_reason = stop_reason
 
 
+class StepFailed(RetinueError):
+    """In a workflow: a member or a tool failed, or a person denied the call. Uncaught, it fails the run."""
+
+
 class NotFound(RetinueError, LookupError):
     """There is no such app, orchestration, run or conversation, or it has expired."""
 

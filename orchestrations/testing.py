@@ -1,9 +1,10 @@
-"""Test an app without a model server."""
+"""Test an app without a model server, and without waiting."""
 
+import asyncio
 import json
 import re
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel
@@ -14,8 +15,12 @@ from ._errors import ModelError
 from ._messages import ChatMessage, ToolCall, Usage
 from ._models.prices import Prices, priced
 from ._models.protocol import ModelRequest, ModelResponse
+from ._runs.client.result import OrchestrationResult
+from ._runs.manager.replay_mode import Replaying
+from ._runs.stored import names, records
+from ._runs.stored.wire import TimerDue
 
-__all__ = ["ScriptedModel", "call"]
+__all__ = ["ReplayRuntime", "ScriptedModel", "call"]
 
 Part: TypeAlias = str | ToolCall | BaseModel | dict[str, Any]
 ScriptedReply: TypeAlias = Part | list[Part] | ModelResponse | Exception
@@ -57,6 +62,32 @@ class ScriptedModel:
         for word in re.findall(r"\s*\S+|\s+", response.message.content):
             on_text(word)
         return response
+
+
+class ReplayRuntime(Replaying):
+    """An in-process runtime for tests of workflows.
+
+    It runs a workflow's function again from the top at every step, and fails the run if that departs from the record.
+    A run that does nothing but sleep wakes at once, with its clock put forward.
+    """
+
+    async def time_out(self, run: OrchestrationResult) -> None:
+        """Once the run is waiting, put its clock forward to its next timeout, or to the end of its next sleep."""
+        while not (timers := _timers(await run._body())):
+            await asyncio.sleep(0.005)
+        due = TimerDue(seed=run._info.seed, assignment=min(timers)[1], early=True)
+        await self.tell(due, names.manager(run._info.app, run.conversation_id))
+        while min(timers) in _timers(await run._body(), ended_too=True):
+            await asyncio.sleep(0.005)
+
+
+def _timers(run: Mapping[str, Any], *, ended_too: bool = False) -> list[tuple[float, str]]:
+    if run["state"] in records.ENDS and not ended_too:
+        raise AssertionError(
+            f"The run is {run['state']}, so it has no timeout to come. {run.get('error') or ''}".strip()
+        )
+    waits = run.get("waits", ()) if run["state"] == "waiting" else ()
+    return [(each["until"], each["key"]) for each in waits if each["until"] is not None]
 
 
 def _response(request: ModelRequest, reply: Part | list[Part], prices: Prices | None) -> ModelResponse:

@@ -47,7 +47,7 @@ class Effects:
     """
 
     def __init__(self, post: Encoder, sender: str = "", marks: Sequence[str] = ()) -> None:
-        self._encoder = post  # the parameter's name is released
+        self._encoder = post  # 1.0 published this parameter's name
         self._sender = sender
         self._marks = marks
         self._messages: list[OutgoingMessage] = []
@@ -64,7 +64,7 @@ class Effects:
         message_id: str | None = None,
         delay: float = 0.0,
         reply_to: AgentId | None = None,
-        mark: str | None = None,
+        mark: str | Sequence[str] | None = None,
         detached: bool = False,
         steps: Mapping[str, bytes] | None = None,
     ) -> str:
@@ -73,7 +73,7 @@ class Effects:
         Args:
             message_id: A second message with this id, to the same address within 24 hours, is dropped.
             reply_to: This actor gets an `Outcome` from each recipient.
-            mark: Added to the marks that the message inherits from this turn.
+            mark: One or several, added to the marks that the message inherits from this turn.
             detached: Inherit no marks.
             steps: Results that the recipient's turn starts with in its journal.
         """
@@ -83,8 +83,9 @@ class Effects:
             raise ConfigurationError(f"reply_to must be an AgentId, not {reply_to!r}.")
         if message_id is not None:
             check_text(message_id, "A message id")
-        if mark is not None:
-            check_text(mark, "A mark")
+        added: Any = () if mark is None else mark if isinstance(mark, list | tuple) else [mark]
+        for each in added:
+            check_text(each, "A mark")
         inherited = () if detached else self._marks
         name, payload = self._encoder.types.encode(message)
         direct = isinstance(to, AgentId)
@@ -101,7 +102,7 @@ class Effects:
             inherited if reply_to else (),
             steps=dict(steps) if steps else None,
         )
-        marks = [*inherited, mark] if mark else inherited
+        marks = [*inherited, *added] if mark else inherited
         dedupe = f"{envelope.kind}:{len(message_id)}:{message_id}:{to}" if message_id else ""
         return self._add(
             OutgoingMessage(to, envelope, self._encoder.encode(envelope), marks, dedupe, _check_delay(delay))

@@ -1,7 +1,7 @@
 """What Retinue's other packages need of the core, beyond its public names. It may change in any release."""
 
 from ._broker import ProcessInfo
-from ._codec import pack
+from ._codec import pack, unpack
 from ._effects import LONGEST_DELAY
 from ._errors import TurnInterrupted
 from ._log_reader import LogReader
@@ -18,6 +18,7 @@ __all__ = [
     "pack",
     "take_over",
     "this_process",
+    "unpack",
     "was_interrupted",
 ]
 

@@ -28,18 +28,28 @@ class Approval:
         self._turn = turn
         self._step = step
         self._tool = tool
+        self._try: int | None = None
 
     async def obtain(self, valid: dict[str, Any]) -> None:
         """Raises `NotAllowed` or `Paused`. `valid` are the arguments as the tool's own types."""
         turn, step, tool = self._turn, self._step, self._tool
         # An answer counts even if today's code would not have asked.
         if step in (turn.answers or ()) or await self._is_required(valid):
-            self._ask(step, f"May {turn.view.agent} call {tool.name}?", DENIED)
+            caller = turn.view.agent.removesuffix(f".{tool.name}")  # for a tool's own agent, its workflow
+            self._ask(step, f"May {caller} call {tool.name}?", DENIED)
         for number in () if tool.repeatable else count():
             if not turn.recorded(started := f"{step}.started.{number}"):
+                self._try = number
                 return await turn.note(started)
+            if turn.recorded(f"{step}.paused.{number}"):
+                continue
             prompt = f"A call of {tool.name} was interrupted, and may or may not have taken effect. Run it again?"
             self._ask(f"{step}.again.{number}", prompt, NOT_REPEATED)
+
+    async def note_pause(self) -> None:
+        """The tool waits for a signal. It will run again from the top, and that is no interruption to ask about."""
+        if self._try is not None:
+            await self._turn.note(f"{self._step}.paused.{self._try}")
 
     async def _is_required(self, valid: dict[str, Any]) -> bool:
         tool, predicate = self._tool, self._tool.requires_approval

@@ -1,34 +1,92 @@
 """Any code as an agent."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
 
 from runtime_core import ConfigurationError
 
 from .._callables import call
+from .._errors import describe
 from .._messages import ChatMessage
+from .._models.protocol import at_least
+from .._tools.context import ToolContext
+from .call_context import CallContext
 from .member import Agent
+from .model_call import backoff
+from .tool_tries import one_try
 from .turn import AgentTurn
 
 
 class FunctionAgent(Agent):
-    """`fn` gets the messages that the agent can see. It runs again if its process dies before the turn commits."""
+    """`fn(messages)` or `fn(messages, ctx)` gets the messages that the agent can see, and a `ToolContext`.
+
+    It returns text, a message, or any value with a JSON form, whose JSON is then the reply. It runs again if its
+    process dies before the turn commits, apart from what it has done in `ctx.step`.
+
+    Args:
+        retries: How often it is tried again after an exception or a timeout, before the turn fails.
+        timeout: Seconds for one try.
+    """
 
     def __init__(
         self,
         name: str,
-        fn: Callable[[list[ChatMessage]], str | ChatMessage | Awaitable[str | ChatMessage]],
+        fn: Callable[..., Any],
         *,
         description: str = "",
+        retries: int = 0,
+        timeout: float | None = None,
     ) -> None:
         super().__init__(name, description)
         if not callable(fn):
             raise ConfigurationError(f"The agent {name!r} needs a function, not {fn!r}.")
+        at_least(0, retries=retries)
+        at_least(0.001, timeout=timeout)
         self._fn = fn
+        self._takes_context = _takes_context(fn)
+        self._retries = retries
+        self._timeout = timeout
 
     async def _respond(self, turn: AgentTurn) -> list[ChatMessage]:
-        reply = await call(self._fn, turn.view.messages())
-        if isinstance(reply, str):
-            return [ChatMessage(role="assistant", name=self.name, content=reply)]
-        if isinstance(reply, ChatMessage):
-            return [reply.model_copy(update={"role": "assistant", "name": self.name})]
-        raise TypeError(f"The function returned {type(reply).__name__}, not str or ChatMessage.")
+        ctx = CallContext.of(turn, "function")
+        for failures in count(1):
+            ctx.begin_try()
+            run = partial(call, self._fn, turn.view.messages(), *([ctx] if self._takes_context else ()))
+            try:
+                result = await one_try(self.name, self._timeout, run)
+                break
+            except Exception as error:
+                if failures > self._retries:
+                    raise
+                turn.emit("retry", describe(error), step="function")
+            await asyncio.sleep(backoff(failures))
+        if isinstance(result, ChatMessage):
+            return [result.model_copy(update={"role": "assistant", "name": self.name})]
+        return [ChatMessage(role="assistant", name=self.name, content=_as_text(result))]
+
+
+def _takes_context(fn: Callable[..., Any]) -> bool:
+    """A second parameter with a default is the function's own, unless its type says otherwise."""
+    with suppress(ValueError, IndexError):  # a built-in may have no signature
+        second = list(inspect.signature(fn).parameters.values())[1]
+        if second.kind in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD):
+            return second.default is second.empty or ToolContext.__name__ in str(second.annotation)
+    return False
+
+
+def _as_text(result: Any) -> str:
+    if isinstance(result, str):
+        return result
+    with suppress(PydanticSerializationError):
+        if result is not None:  # which is more often a forgotten `return` than a reply
+            return to_json(result).decode()
+    raise TypeError(
+        f"The function returned {type(result).__name__}: return text, a ChatMessage or a value with a JSON form."
+    )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, JsonValue
 
 from runtime_core import ConfigurationError
 
@@ -25,6 +25,9 @@ class MemberInfo(BaseModel, frozen=True):
     description: str = ""
     members: list[str] = Field(default_factory=list)
     edges: list[tuple[str | None, str | None]] = Field(default_factory=list)
+    input_schema: dict[str, JsonValue] | None = None
+    """The JSON Schema of an orchestration's task, if that is an object."""
+    output_schema: dict[str, JsonValue] | None = None
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,8 @@ async def call_model(
         raise
     if not (recorded.counted or turn.prefix + step in spending.already_counted):
         await turn.step(f"{step}.counted", partial(spending.count_in_step, recorded.usage))
-    spending.check_prices(recorded.usage)
+    if call.spent:  # not for a replayed step: a retry with prices cannot price it any more
+        spending.check_prices(recorded.usage)
     return recorded
 
 

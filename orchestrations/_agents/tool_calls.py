@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from .._messages import ChatMessage, ToolCall
 from .._models.text import clip, storable
 from .._tools.base import BaseTool
+from .._tools.results import JsonText
 from .approvals import DENIED, NOT_REPEATED, Approval, NotAllowed
 from .member import MemberTool
 from .middleware import Middleware
@@ -24,16 +25,25 @@ _BYTES_PER_CHARACTER = 4  # at most, in UTF-8
 
 class ToolResult(NamedTuple):
     text: str
-    surprising: bool
-    """Whether the call did not go as the model asked: it failed, was denied, or a person changed it."""
+    failed: bool = False
+    is_json: bool = False
+    """Whether the tool returned something other than text."""
+
+    @property
+    def surprising(self) -> bool:
+        """Whether the call did not go as the model asked: it failed, was denied, or a person changed it."""
+        return self.failed or self.text.startswith(_SURPRISES)
 
 
 @dataclass(frozen=True, slots=True)
 class ToolRunner:
+    """Runs the calls of one turn."""
+
     turn: AgentTurn
     tools: Mapping[str, BaseTool | MemberTool]
     middleware: Sequence[Middleware]
-    longest_result: int
+    longest_result: int | None
+    """None if code reads the results, not a model: they are then as the tools gave them."""
 
     async def run(self, step: str, calls: Sequence[ToolCall]) -> list[ToolResult]:
         """A result for every call. If one call pauses or fails the turn, the others finish first."""
@@ -59,17 +69,18 @@ class ToolRunner:
 
     async def _result(self, step: str, call: ToolCall) -> ToolResult:
         if any(signal.name == call.name for signal in self.turn.signals):
-            return ToolResult("Done.", False)
+            return ToolResult("Done.")
         recorded = await self.turn.step(step, partial(self._recorded, step, call))
-        # Release 1.0 recorded the text alone.
-        text, failed = (recorded, False) if isinstance(recorded, str) else recorded
-        return ToolResult(text, failed or text.startswith(_SURPRISES))
+        text, *flags = [recorded] if isinstance(recorded, str) else recorded  # release 1.0 recorded the text alone
+        return ToolResult(text, *flags)
 
-    async def _recorded(self, step: str, call: ToolCall) -> str | tuple[str, bool]:
-        text, failed = await self._outcome(step, call)
-        text = self._fitted(text)
+    async def _recorded(self, step: str, call: ToolCall) -> Any:
+        whole, failed = await self._outcome(step, call)
+        text = self._fitted(whole)
+        if self.longest_result is None and len(text) < len(whole):
+            text, failed = f"{call.name} ran, but its result is too large to store: return a reference to it.", True
         self.turn.emit("tool_result", text, tool=call.name, step=step, id=call.id)
-        return text, failed
+        return text, failed, isinstance(whole, JsonText)
 
     async def _outcome(self, step: str, call: ToolCall) -> tuple[str, bool]:
         tool = self.tools.get(call.name)
@@ -91,10 +102,19 @@ class ToolRunner:
             await approval.obtain(valid)
         except NotAllowed as refusal:
             return str(refusal), True
-        await self._begin(step, call, approval.arguments)
+        if not any(
+            need.startswith(f"{step}.wait.") for need in self.turn.answers or ()
+        ):  # else it goes on after a wait
+            await self._begin(step, call, approval.arguments)
         tries = Tries(self.turn, step, call, tool)
-        note = f"{_EDITED} {json.dumps(approval.arguments, ensure_ascii=False)}.\n" if approval.edited else ""
-        return note + await tries.run(approval.arguments, self.middleware), tries.failed
+        try:
+            text = await tries.run(approval.arguments, self.middleware)
+        except Paused:
+            await approval.note_pause()
+            raise
+        if approval.edited and self.longest_result is not None:
+            text = f"{_EDITED} {json.dumps(approval.arguments, ensure_ascii=False)}.\n{text}"
+        return text, tries.failed
 
     async def _begin(self, step: str, call: ToolCall, arguments: dict[str, Any]) -> None:
         """The call is on record before it can have an effect, so no crash or cancel keeps it out of the transcript."""
@@ -103,5 +123,8 @@ class ToolRunner:
 
     def _fitted(self, result: str) -> str:
         """A result that could not be recorded would be paid for again."""
-        text, allowed = storable(clip(result, self.longest_result)), self.turn.runtime.limits.message_size // 2
+        text, allowed = (
+            storable(clip(result, self.longest_result or len(result))),
+            self.turn.runtime.limits.message_size // 2,
+        )
         return text if len(text.encode()) <= allowed else clip(text, allowed // _BYTES_PER_CHARACTER)

@@ -5,18 +5,21 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from .._errors import describe
 from .._messages import ToolCall
 from .._tools.base import BaseTool, ToolFailed, UnusableResult
 from .._tools.context import ToolContext
+from .call_context import CallContext
 from .middleware import Middleware
 from .model_call import backoff
 from .probes import probes
-from .turn import AgentTurn
+from .turn import AgentTurn, Paused
 
 logger = logging.getLogger("retinue.tools")
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -30,16 +33,13 @@ class Tries:
 
     async def run(self, arguments: dict[str, Any], middleware: Sequence[Middleware]) -> str:
         """What the model is told."""
-        turn = self.turn
-        ctx = ToolContext(
-            run_id=turn.run_id, agent=turn.view.agent, idempotency_key=turn.key(self.step), metadata=turn.metadata
-        )
+        ctx = CallContext.of(self.turn, self.step)
         proceed: Callable[[dict[str, Any]], Awaitable[str]] = partial(self._until_done, ctx)
         for each in reversed(middleware):
             proceed = partial(_through, each, self.tool.name, ctx, proceed)
         return await proceed(arguments)
 
-    async def _until_done(self, ctx: ToolContext, arguments: dict[str, Any]) -> str:
+    async def _until_done(self, ctx: CallContext, arguments: dict[str, Any]) -> str:
         tool, failures = self.tool, 0
         self.failed = True
         while True:
@@ -47,7 +47,10 @@ class Tries:
                 valid = tool._validate(arguments)
             except ValueError as problem:
                 return f"Error: the arguments do not fit. {problem}"
-            proceed: Callable[[], Awaitable[str]] = partial(_try, tool, valid, ctx)
+            ctx.begin_try()
+            proceed: Callable[[], Awaitable[str]] = partial(
+                one_try, tool.name, tool.timeout, partial(tool._run, valid, ctx)
+            )
             for probe in probes(self.turn.runtime):
                 proceed = partial(probe.tool_call, self.turn.view.agent, self.call, proceed)
             try:
@@ -69,21 +72,26 @@ class Tries:
             await asyncio.sleep(backoff(failures))
 
 
-async def _try(tool: BaseTool, valid: dict[str, Any], ctx: ToolContext) -> str:
-    limit = asyncio.timeout(tool.timeout)
+async def one_try(name: str, timeout: float | None, run: Callable[[], Awaitable[T]]) -> T:
+    """Of a user's tool or function. However that ends, it raises an `Exception`, `Paused` or a real cancellation."""
+    limit = asyncio.timeout(timeout)
     try:
         async with limit:
-            return await tool._run(valid, ctx)
+            return await run()
     except TimeoutError:
         if not limit.expired():
             raise
-        raise ToolFailed(f"{tool.name} timed out after {tool.timeout:g} s. It may still have taken effect.") from None
+        raise ToolFailed(f"{name} timed out after {timeout:g} s. It may still have taken effect.") from None
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
-        raise ToolFailed(f"Something that {tool.name} waited for was cancelled.") from None
+        raise ToolFailed(f"Something that {name} waited for was cancelled.") from None
     except SystemExit as error:  # as from argparse; it would end the worker, and then the next one
-        raise ToolFailed(f"{tool.name} exited with {error.code!r}.") from None
+        raise ToolFailed(f"{name} exited with {error.code!r}.") from None
+    except BaseExceptionGroup as group:
+        if group.subgroup(Paused):  # it waits inside a task group
+            raise Paused from None
+        raise
 
 
 async def _through(

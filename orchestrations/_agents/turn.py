@@ -25,6 +25,18 @@ class Delegation(BaseModel, frozen=True):
     task: str
 
 
+class SignalWait(BaseModel, frozen=True):
+    """A tool's wait for a signal. Its answer has the value as JSON in `text`, and `approve` if it came in time."""
+
+    signal: str
+    timeout: float | None = None
+
+
+def check_signal_name(name: str) -> None:
+    if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= 200):
+        raise ConfigurationError(f"A signal's name is printable text of 1 to 200 characters, not {name!r}.")
+
+
 class Paused(BaseException):
     """The turn cannot go on without its `needs`. Not an `Exception`, so that no tool or middleware swallows it."""
 
@@ -57,7 +69,7 @@ class AgentTurn:
     answers: Mapping[str, Answer] | None = None
     """None where a turn cannot pause."""
     prefix: str = ""
-    needs: dict[str, Question | Delegation] = field(default_factory=dict)
+    needs: dict[str, Question | Delegation | SignalWait] = field(default_factory=dict)
     forgotten: set[str] = field(default_factory=set)
 
     @property
@@ -85,11 +97,11 @@ class AgentTurn:
     def key(self, name: str) -> str:
         return blake2b(f"{self.place}\0{name}".encode(), digest_size=16).hexdigest()
 
-    def need(self, name: str, need: Question | Delegation) -> Answer:
+    def need(self, name: str, need: Question | Delegation | SignalWait) -> Answer:
         """The answer, once there is one. Until then it raises `Paused`."""
         if self.answers is None:
             raise ConfigurationError(
-                f"{self.view.agent!r} advises a manager, so it cannot wait for a person or another agent."
+                f"{self.view.agent!r} advises a manager, so it cannot wait for a person, a signal or another agent."
             )
         if name not in self.answers:
             self.needs[name] = need

@@ -62,4 +62,52 @@ class Finish:
     details: Mapping[str, JsonValue] = field(default_factory=dict)
 
 
-Action: TypeAlias = Speak | SpeakAll | Ask | Finish
+@dataclass(frozen=True, slots=True)
+class Call:
+    """As a step of `Steps`: one of the orchestration's `tools` runs on a worker, with its approval and its retries."""
+
+    tool: str
+    arguments: Mapping[str, JsonValue] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Sleep:
+    """As a step of `Steps`: time passes."""
+
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """As a step of `Steps`: the run's next signal with this name, which may have come already."""
+
+    signal: str
+    timeout: float | None = None
+
+
+Step: TypeAlias = Speak | Call | Ask | Sleep | Wait
+
+
+@dataclass(frozen=True, slots=True)
+class Steps:
+    """These steps begin, each under a key of the pattern's choice, and `on_done` follows for each as it ends.
+
+    Steps that began earlier go on, unless their keys are in `cancel`. `Steps()` waits for the next of them.
+    """
+
+    start: Mapping[str, Step] = field(default_factory=dict)
+    _: KW_ONLY
+    cancel: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """How a step ended. `value` is a member's reply, a tool's result, a person's `Answer` or a signal's value."""
+
+    key: str
+    value: Any = None
+    error: str | None = None
+    """Why a member or a tool failed, or that a `Wait` timed out."""
+
+
+Action: TypeAlias = Speak | SpeakAll | Ask | Steps | Finish

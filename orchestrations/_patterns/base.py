@@ -3,24 +3,25 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, Unpack
 from weakref import WeakKeyDictionary
 
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, JsonValue, TypeAdapter
 from typing_extensions import TypeVar
 
 from runtime_core import ConfigurationError, Runtime
 
 from .._agents.member import Member, MemberInfo
+from .._agents.tool_agent import tool_agents
 from .._budget import Budget
 from .._messages import ChatMessage
 from .._requests import Answer, Request
-from .actions import Action
+from .actions import Action, Done
 from .drawing import draw
 from .members import Who, check_new_team, find_members, names_of
 from .options import Options, check_options, taking_request
 from .team import Team
-from .typed import declared_types, read_output
+from .typed import declared_types, read_output, schemas_of
 
 if TYPE_CHECKING:
     from .._runs.hosting.invoke import OrchestrationResult
@@ -37,9 +38,14 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
 
     One object serves any number of runs, on any coordinator, so all that a run must remember is in `state`.
     With pydantic models as `TIn` and `TOut`, `invoke` takes the one, and `get` returns the other.
+    `tools` are for the pattern's own `Call` steps.
     """
 
-    def __init__(self, members: Iterable[Member], **options: Unpack[Options]) -> None:
+    _needs_members: ClassVar[bool] = True
+
+    def __init__(
+        self, members: Iterable[Member], *, tools: Iterable[Callable[..., Any]] = (), **options: Unpack[Options]
+    ) -> None:
         if unknown := options.keys() - Options.__annotations__.keys():
             raise TypeError(f"{type(self).__name__} has no option {', '.join(map(repr, sorted(unknown)))}.")
         default = type(self).__name__.removesuffix("Orchestration").lower() or "team"
@@ -52,7 +58,8 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
         if person := options.get("human_response_function"):
             options["human_response_function"] = taking_request(person)
         self._local: WeakKeyDictionary[Runtime, Any] = WeakKeyDictionary()
-        if not self.members:
+        self._tool_agents = tool_agents(self.name, tools)
+        if not self.members and self._needs_members:
             raise ConfigurationError(f"The team {self.name!r} has no members.")
         for member in self.members:
             if not isinstance(member, Member):
@@ -82,9 +89,17 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
         """A person has answered an `Ask`."""
         raise NotImplementedError(f"{type(self).__name__} returned Ask, so it needs on_answer.")
 
+    def on_done(self, state: Any, done: Done, team: Team) -> NextAction:
+        """One step of a `Steps` has ended. A member's messages have joined the history."""
+        raise NotImplementedError(f"{type(self).__name__} returned Steps, so it needs on_done.")
+
     def edges(self) -> Sequence[tuple[str | None, str | None]]:
         """Who can follow whom, for drawing. None is the team itself."""
-        return [edge for member in self.members for edge in ((None, member.name), (member.name, None))]
+        return [
+            edge
+            for member in (*self.members, *self._tool_agents.values())
+            for edge in ((None, member.name), (member.name, None))
+        ]
 
     def to_mermaid(self) -> str:
         """A Mermaid flowchart of the team, nested teams included."""
@@ -104,9 +119,9 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
         """Start a run, and return at once. The callbacks among the options run while `get()` waits."""
         from .._runs.hosting.invoke import invoke
 
-        takes, _ = declared_types(self, Orchestration)
+        takes, _ = self._types()
         if takes and isinstance(task, Mapping):
-            task = takes.model_validate(task)
+            task = TypeAdapter(takes).validate_python(task)
         return await invoke(
             self,
             task,
@@ -123,13 +138,17 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
         return type(self.initial_state())
 
     def _parts(self) -> Sequence[Member]:
-        return self.members
+        return (*self.members, *self._tool_agents.values())
 
     def _info(self) -> MemberInfo:
-        return super()._info().model_copy(update={"edges": list(self.edges())})
+        return super()._info().model_copy(update={"edges": list(self.edges()), **schemas_of(*self._types())})
+
+    def _types(self) -> tuple[Any, Any]:
+        """The types of its task and of its result. None stands for text or messages."""
+        return declared_types(self, Orchestration)
 
     def _output_transform(self) -> Callable[[Any], Any] | None:
-        _, gives = declared_types(self, Orchestration)
+        _, gives = self._types()
         return self._options.get("output_transform") or (partial(read_output, gives) if gives else None)
 
     def _transforms(self) -> list[str]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Protocol, TypeVar, overload
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar, overload
 
 from pydantic import BaseModel, JsonValue
 
@@ -22,6 +23,9 @@ class Team(Protocol):
 
     async def history(self) -> Sequence[ChatMessage]:
         """The team's messages so far, those addressed to one member included, without tool calls."""
+
+    async def task(self) -> Sequence[ChatMessage]:
+        """What the team was set to work on: the run's task or, for a nested team, what it was handed or heard last."""
 
     def say(self, message: ChatMessage, *, to: str | None = None) -> None:
         """Add to the history, for every member or for one."""
@@ -48,6 +52,33 @@ class Team(Protocol):
 
         `check` raises `ValueError` to have the model told what is wrong. Raises `InvalidOutput` in the end.
         """
+
+
+@dataclass
+class Recording:
+    """The record of one workflow's progress in one run, and the live object that stands for the part already seen.
+
+    The driver stores what is `added`. A coordinator that has no `live` object gets the whole record as `unseen`.
+    """
+
+    live: Any = None
+    unseen: list[Any] = field(default_factory=list)
+    added: list[Any] = field(default_factory=list)
+
+
+class RecordingTeam(Team, Protocol):
+    """What the driver really gives a pattern. The additions are for workflows."""
+
+    @property
+    def recording(self) -> Recording: ...
+
+    @property
+    def metadata(self) -> Mapping[str, JsonValue]: ...
+
+    def now(self) -> float: ...
+
+    async def opening_history(self) -> Sequence[ChatMessage]:
+        """The history as it was when the team began."""
 
 
 current_team: ContextVar[Team] = ContextVar("retinue_team")

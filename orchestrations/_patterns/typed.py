@@ -1,15 +1,18 @@
 """The pydantic models that an orchestration takes and gives, as in `SequentialOrchestration[In, Out]`."""
 
-from typing import Any, TypeVar, get_args, get_origin
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, TypeVar, cast, get_args, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter
 from pydantic_core import to_json
 
 from .._errors import InvalidOutput
 from .._messages import ChatMessage
 from .._models.output import parse_output
+from .._models.schemas import sendable
 
-M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
 
 
 def declared_types(team: object, base: type) -> tuple[type[BaseModel] | None, type[BaseModel] | None]:
@@ -29,19 +32,44 @@ def _as_model(argument: Any) -> type[BaseModel] | None:
     return argument if fits else None
 
 
-def read_output(output_type: type[M], result: Any) -> M:
+def schemas_of(takes: Any, gives: Any) -> dict[str, Any]:
+    """As fields of `MemberInfo`. A type that has no JSON Schema is left out, and is checked only where it is read."""
+    schemas = {}
+    for name, kind in (("input_schema", takes), ("output_schema", gives)):
+        with suppress(PydanticUserError):
+            schemas[name] = sendable(TypeAdapter(kind).json_schema()) if kind else None
+    return schemas
+
+
+def read_as(kind: Any, result: Any) -> Any:
+    """A result, or the JSON in a message, as a pydantic model or any type that pydantic knows. Raises `ValueError`."""
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        return parse_output(as_text(result), kind)
+    return as_text(result) if kind is str else parse_output(as_text(result), _root(kind)).root
+
+
+@lru_cache(maxsize=256)
+def _root(kind: Any) -> type[RootModel[Any]]:
+    return RootModel[kind]
+
+
+def read_output(output_type: type[T], result: Any) -> T:
     try:
-        return parse_output(as_text(result), output_type)
+        return cast(T, read_as(output_type, result))
     except ValueError as problem:
         raise InvalidOutput(
-            f"The result does not fit {output_type.__name__}: {problem}. Give the last agent that output_type, "
+            f"The result does not fit {type_name(output_type)}: {problem}. Give the last agent that output_type, "
             "or pass output_transform=structured_outputs_transform(...)."
         ) from None
+
+
+def type_name(kind: Any) -> str:
+    return kind.__name__ if isinstance(kind, type) else str(kind)
 
 
 def as_text(result: Any) -> str:
     if isinstance(result, str | ChatMessage):
         return str(result)
-    if isinstance(result, list) and all(isinstance(each, ChatMessage) for each in result):
+    if isinstance(result, list) and result and all(isinstance(each, ChatMessage) for each in result):
         return "\n\n".join(f"{each.name}: {each.error or each.content}" for each in result)
     return to_json(result).decode()

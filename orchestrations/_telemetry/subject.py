@@ -7,7 +7,7 @@ from runtime_core import AgentId
 from runtime_core.internal import ObservedTurn, was_interrupted
 
 from .._runs.stored import names
-from .._runs.stored.wire import Prompt, Start
+from .._runs.stored.wire import Deliberate, Prompt, Start
 
 _IN_A_CONVERSATION = names.scope_of("")
 
@@ -33,7 +33,10 @@ def subject_of(turn: ObservedTurn) -> Subject:
         if turn.message_type == Prompt.__message_name__:
             conversation = unquote(actor.scope.removeprefix(_IN_A_CONVERSATION))
             return Subject(actor, turn.payload["run_id"], conversation, agent=unquote(actor.type.partition(".")[2]))
-        run = turn.payload if turn.message_type == Start.__message_name__ else turn.state()
+        if turn.message_type == Deliberate.__message_name__:
+            run = turn.payload["state"]
+        else:
+            run = turn.payload if turn.message_type == Start.__message_name__ else turn.state()
         info = run["info"]
         return Subject(actor, info["run_id"], info["conversation_id"], "", info["orchestration"], run.get("trace", ""))
     except (LookupError, TypeError, ValueError):

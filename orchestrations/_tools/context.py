@@ -1,16 +1,38 @@
-"""What a tool can know about its call."""
+"""What a tool or a function can know about its call, and can do durably."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from pydantic import JsonValue
+
+from runtime_core import ConfigurationError
+
+from .._callables import call
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolContext:
-    """Given to a parameter of this type. `idempotency_key` is the same in every try of one call."""
+    """Given to a parameter of this type. `idempotency_key` is the same in every try of one call.
+
+    One that a test makes by hand records nothing: its steps just run.
+    """
 
     run_id: str
     agent: str
     idempotency_key: str
     metadata: Mapping[str, JsonValue]
+
+    async def step(self, name: str, fn: Callable[[], T | Awaitable[T]]) -> T:
+        """Run `fn` and record its result, which is plain data. Later tries of this call get the record instead."""
+        result: T = await call(fn)
+        return result
+
+    async def wait(self, name: str, *, timeout: float | None = None) -> Any:
+        """The value of the run's next signal with this name. Raises `TimeoutError` if none comes in `timeout` seconds.
+
+        The call holds no slot meanwhile, and then runs again from its first line: put what it did before in a `step`.
+        """
+        raise ConfigurationError("Only a call in a run can wait for a signal.")

@@ -30,14 +30,20 @@ class _NoForm(Exception):
         super().__init__(f"a value of the type {type(value).__name__} {why}. The tool's author must {cure}.")
 
 
+class JsonText(str):
+    """The JSON of a result that was not text."""
+
+    __slots__ = ()
+
+
 def result_text(tool: str, result: object) -> str:
     """Text as it is, and anything else as JSON. Raises `UnusableResult`."""
     if isinstance(result, str):
-        return str.__str__(result)
+        return result if isinstance(result, JsonText) else str.__str__(result)
     with _reading(tool, result):
         if isinstance(result, bytes) and (text := _from_bytes(result)) == repr(result):
             return text
-        return json.dumps(_plain(result), ensure_ascii=False, separators=(",", ":"))
+        return JsonText(json.dumps(_plain(result), ensure_ascii=False, separators=(",", ":")))
 
 
 async def collected(tool: str, result: object) -> object:

@@ -14,6 +14,8 @@ from orchestrations import (
     ChatAgent,
     Client,
     ConcurrentOrchestration,
+    Edge,
+    GraphOrchestration,
     GroupChatOrchestration,
     HandoffOrchestration,
     MagenticOrchestration,
@@ -22,6 +24,7 @@ from orchestrations import (
     SequentialOrchestration,
     StandardMagenticManager,
     ToolContext,
+    workflow,
 )
 from orchestrations.testing import ScriptedModel, call
 from runtime_core import InProcessRuntime
@@ -96,7 +99,33 @@ def pair(cast):
     return [cast.agent("payer"), cast.agent("b")]
 
 
+def pipeline(cast):
+    payer, b = pair(cast)
+
+    def archive(text: str, ctx: ToolContext) -> str:
+        cast.note(ctx.idempotency_key, "<archived>")
+        return "<archived>"
+
+    @workflow(members=[payer, b], tools=[archive])
+    async def steps(flow, task):
+        parts = await flow.map(b, ["One.", "Two."], limit=1)
+        await asyncio.gather(flow.sleep(0.001), flow.run(payer, parts))
+        return await flow.call(archive, text=(await flow.ask("Title?")).text)
+
+    return steps
+
+
+def graph(cast):
+    payer, b = pair(cast)
+    return GraphOrchestration(
+        [Edge(b, payer), Edge(payer, b, max_times=1), Edge(payer, cast.agent("sum"), otherwise=True)]
+    )
+
+
 TEAMS = {
+    "workflow": pipeline,
+    "graph": graph,
+    "managed beside others": lambda cast: ConcurrentOrchestration([TEAMS["selected"](cast)]),
     "sequential": lambda cast: SequentialOrchestration(pair(cast)),
     "concurrent": lambda cast: ConcurrentOrchestration(pair(cast), aggregator=cast.agent("sum")),
     "round robin": lambda cast: GroupChatOrchestration(pair(cast), manager=RoundRobinGroupChatManager(max_rounds=3)),

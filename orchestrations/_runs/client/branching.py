@@ -9,6 +9,7 @@ from ..._budget import Budget
 from ..._errors import RunConflict
 from ..._messages import ChatMessage
 from ..stored import names
+from ..stored.state import is_under_way
 from ..stored.wire import RunInfo
 from .submission import create, new_info, new_start, read_task
 
@@ -65,6 +66,9 @@ async def fork(
     effects.open_scope(new_scope)
     for _, entry in await runtime.store.read_log(scope, names.TRANSCRIPT, limit=checkpoint.get("length", 0)):
         effects.append(new_scope, names.TRANSCRIPT, entry)
+    if checkpoint.get("log_start") is not None:
+        for _, entry in await runtime.store.read_log(scope, names.work_log(old.seed), limit=checkpoint["log_length"]):
+            effects.append(new_scope, names.work_log(info.seed), entry)
     start = new_start(info=info, task=task, budget=budget, metadata=body.get("metadata", {}), checkpoint=checkpoint)
     return await create(runtime, start, effects)
 
@@ -85,7 +89,7 @@ def _choose(run_id: str, checkpoints: list[dict[str, Any]], turn: int | None, ha
     if turn is None:
         if last == 0 and has_message:
             return checkpoints[0]
-        return next((each for each in checkpoints[::-1] if each.get("frames") or _is_complete(each)), checkpoints[0])
+        return next((each for each in checkpoints[::-1] if is_under_way(each) or _is_complete(each)), checkpoints[0])
     if not isinstance(turn, int) or not first <= turn <= last:
         raise RunConflict(f"The run {run_id!r} has no turn {turn!r}: it has turns {first} to {last}.")
     return max((each for each in checkpoints if _turns(each) <= turn), key=_turns)

@@ -9,6 +9,7 @@ from pydantic_core import PydanticSerializationError
 
 from runtime_core import ConfigurationError, Page, Runtime, SerializationError
 
+from ..._agents.member import MemberInfo
 from ..._budget import Budget
 from ..._errors import NotFound, RunConflict
 from ..._messages import ChatMessage
@@ -19,7 +20,7 @@ from ..stored.wire import RunInfo
 from .callbacks import Callbacks
 from .result import OrchestrationResult
 from .status import all_bodies, statuses
-from .submission import create, is_id, new_info, new_start, read_task
+from .submission import create, is_id, new_info, new_start, read_task, read_typed_task
 
 
 class Client:
@@ -32,11 +33,12 @@ class Client:
         self._runtime = runtime
         self._app = app
         self._resolved: dict[str, tuple[str, str]] = {}
+        self._teams: dict[str, MemberInfo] = {}
 
     async def submit(
         self,
         orchestration: str,
-        task: str | ChatMessage | Sequence[ChatMessage],
+        task: str | ChatMessage | Sequence[ChatMessage] | Any,
         *,
         run_id: str | None = None,
         conversation_id: str | None = None,
@@ -49,13 +51,18 @@ class Client:
 
         Args:
             orchestration: Its name, or `app.name`.
+            task: Text or messages; or an object, if the orchestration declares the type of its task.
             conversation_id: The conversation to continue or begin. By default it is the run's id.
             history: Messages that come before the task.
             metadata: Given to the run's tools.
             human_response_function: Answers the run's requests while `get()` waits.
         """
         app, name = await self._resolve(orchestration)
-        messages = read_task(task)
+        try:
+            messages = self._read_task(task, orchestration)
+        except ConfigurationError:
+            app, name = await self._resolve(orchestration, afresh=True)  # a deploy may have changed its type
+            messages = self._read_task(task, orchestration)
         if not isinstance(history, Sequence) or not all(isinstance(each, ChatMessage) for each in history):
             raise ConfigurationError("history is a list of ChatMessage, such as [ChatMessage(content='Hello.')].")
         try:
@@ -162,12 +169,16 @@ class Client:
             raise NotFound(f"There is no conversation {conversation_id!r}: check its id, or it may have expired.")
         return known.tags["_run"]
 
+    def _read_task(self, task: Any, orchestration: str) -> list[ChatMessage]:
+        # `invoke` has the team's own types at hand, and its transform may have changed the task on purpose.
+        return read_task(task) if self._invokes else read_typed_task(task, self._teams[orchestration])
+
     def _tags(self, **tags: str | None) -> dict[str, str]:
         return {name: value for name, value in {"app": self._app, **tags}.items() if value is not None}
 
-    async def _resolve(self, name: str) -> tuple[str, str]:
-        if name not in self._resolved:
-            known = [(app.name, team) for app in await self.apps() for team in app.orchestrations]
+    async def _resolve(self, name: str, *, afresh: bool = False) -> tuple[str, str]:
+        if afresh or name not in self._resolved:
+            known = {(app.name, team): app.members[team] for app in await self.apps() for team in app.orchestrations}
             found = [each for each in known if ".".join(each) == name] or [each for each in known if each[1] == name]
             if len(found) > 1:
                 raise ConfigurationError(f"{name!r} is ambiguous: say {' or '.join(map('.'.join, found))}.")
@@ -177,5 +188,5 @@ class Client:
                 )
                 advice = f"Choose from {', '.join(map('.'.join, known))}." if known else f"{nobody} here: start one."
                 raise NotFound(f"There is no orchestration {name!r}. {advice}")
-            self._resolved[name] = found[0]
+            self._resolved[name], self._teams[name] = found[0], known[found[0]]
         return self._resolved[name]

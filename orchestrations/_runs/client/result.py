@@ -14,6 +14,7 @@ from ..._callables import resolved
 from ..._errors import InvalidAnswer, NotFound, RequestClosed, RunCancelled, RunFailed
 from ..._messages import ChatMessage
 from ..._models.output import problems
+from ..._patterns.typed import read_output
 from ..._requests import Answer, check_answer
 from ..stored import events, names, records, unreported
 from ..stored.events import Event
@@ -23,7 +24,8 @@ from ..stored.transcript import Entry
 from ..stored.wire import Answered, RunInfo
 from . import branching
 from .callbacks import Callbacks
-from .edits import check_edit
+from .schemas import misfits
+from .signals import send_signal
 from .status import all_bodies, statuses
 from .streams import Streams
 from .submission import is_id
@@ -38,18 +40,19 @@ class OrchestrationResult:
         self._runtime = runtime
         self._info = info
         self._scope = names.scope_of(info.conversation_id)
-        self._callbacks = observers or Callbacks()  # the parameter's name is released
+        self._callbacks = observers or Callbacks()  # 1.0 published this parameter's name
         self._observed: str | None = None
         self._streams = Streams()
 
     def __repr__(self) -> str:
         return f"OrchestrationResult({self.run_id!r})"
 
-    async def get(self, timeout: float | None = None) -> Any:
-        """Wait for the result.
+    async def get(self, timeout: float | None = None, *, as_type: Any = None) -> Any:
+        """Wait for the result. With `as_type`, it is read as that pydantic model or other JSON type.
 
         Raises:
             RunFailed, RunCancelled: The run ended that way.
+            InvalidOutput: The result does not fit `as_type`.
             TimeoutError: It has not ended yet, and goes on.
         """
         try:
@@ -69,7 +72,8 @@ class OrchestrationResult:
             how = "reached its deadline" if body["stop_reason"] == "deadline" else "was cancelled"
             raise RunCancelled(f"The run {self.run_id!r} {how}.", body["stop_reason"])
         result, transform = records.read_result(body["result"]), self._callbacks.output_transform
-        return await resolved(transform(result)) if transform else result
+        result = await resolved(transform(result)) if transform else result
+        return result if as_type is None else read_output(as_type, result)
 
     async def status(self) -> RunStatus:
         return (await statuses(self._runtime, [await self._body()]))[0]
@@ -126,7 +130,7 @@ class OrchestrationResult:
         request = await self._runtime.store.document(names.REQUEST, request_id) if is_id(request_id) else None
         if request and request.tags["run"] == self.run_id:
             check_answer(request.body["kind"], answer)
-            check_edit(request.body, answer.arguments)
+            _check_edit(request.body, answer.arguments)
             info, effects = self._info, self._runtime.effects()
             effects.require(names.REQUEST, request_id, {"run": self.run_id})
             records.require_live(effects, info)
@@ -138,6 +142,16 @@ class OrchestrationResult:
         raise RequestClosed(
             f"The run {self.run_id!r} has no open request {request_id!r}: it was answered, expired or withdrawn."
         )
+
+    async def signal(self, name: str, value: Any = None, *, id: str | None = None) -> None:
+        """Give a JSON value to the run's next `flow.wait` or `ctx.wait` with this name. It is kept until then.
+
+        A second signal with the same name and `id` is the same signal, so that it is safe to repeat.
+
+        Raises:
+            RunConflict: The run has completed or been cancelled. A failed one keeps the signal for its retry.
+        """
+        await send_signal(self._runtime, self._info, name, value, id)
 
     async def cancel(self) -> bool:
         """Stop the run's work now. False if it had ended or been cancelled already."""
@@ -178,3 +192,10 @@ class OrchestrationResult:
             raise NotFound(f"The run {self.run_id!r} is gone: it expired, was deleted, or Redis lost its data.")
         body: Mapping[str, Any] = document.body
         return body
+
+
+def _check_edit(request: Mapping[str, Any], arguments: Mapping[str, JsonValue] | None) -> None:
+    """Before the answer uses up the request."""
+    schema = request.get("parameters")
+    if arguments is not None and schema and (why := misfits(schema, arguments, "arguments", request.get("arguments"))):
+        raise InvalidAnswer(f"The arguments do not fit {request['tool']} ({why}): correct them, and answer again.")

@@ -45,6 +45,6 @@ async def _diagnosed(
     if obstacle.blocks:
         state = "blocked"
     elif state != "queued":
-        state = "waiting" if requests else "running"
+        state = "waiting" if requests or (status.waits and not status.active) else "running"
     waiting_for = None if requests and obstacle.of_coordinator else obstacle.text
     return status.model_copy(update={"state": state, "requests": requests, "waiting_for": waiting_for})

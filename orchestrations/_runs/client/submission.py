@@ -1,20 +1,24 @@
 """The one write that creates a run."""
 
+import json
 import os
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from runtime_core import ConfigurationError, Effects, Runtime
+from runtime_core import ConfigurationError, Effects, Runtime, SerializationError
 from runtime_core.internal import LONGEST_DELAY
 
+from ..._agents.member import MemberInfo
 from ..._errors import RunConflict
 from ..._messages import ChatMessage
 from ..._models.output import problems
 from ..stored import names, records
 from ..stored.wire import RunInfo, Start
+from .schemas import misfits
 
 _LONGEST_ID = 512
 _PREVIEW = 200
@@ -28,6 +32,33 @@ def read_task(task: str | ChatMessage | Sequence[ChatMessage]) -> list[ChatMessa
         raise ConfigurationError(f"A task is text, a ChatMessage or a list of them, not {type(task).__name__}.")
     if not any(message.content.strip() or message.images for message in messages):
         raise ConfigurationError("The task is empty: say what the team is to do.")
+    return messages
+
+
+def read_typed_task(task: Any, team: MemberInfo) -> list[ChatMessage]:
+    """As `read_task`, but a team with an input schema also takes an object, and a workflow's text must be its JSON."""
+    listed = isinstance(task, list | tuple) and task and all(isinstance(each, ChatMessage) for each in task)
+    if not team.input_schema:
+        return read_task(task)
+    if listed or isinstance(task, str | ChatMessage):
+        messages = read_task(task)
+        if team.kind != "Workflow":  # any other team's agents can read any text
+            return messages
+        try:
+            value = json.loads("\n\n".join(message.content for message in messages))
+        except ValueError:
+            raise ConfigurationError(
+                f"{team.name!r} takes an object as its task, or its JSON, and not other text."
+            ) from None
+    else:
+        try:
+            value = to_jsonable_python(task)
+        except PydanticSerializationError:
+            raise SerializationError(f"The task, a {type(task).__name__}, has no JSON form.") from None
+        messages = [ChatMessage(content=json.dumps(value, ensure_ascii=False))]
+    own_fields = value if isinstance(task, BaseModel) else None  # such as computed ones
+    if why := misfits(team.input_schema, value, "task", own_fields):
+        raise ConfigurationError(f"The task does not fit {team.name!r} ({why}).")
     return messages
 
 

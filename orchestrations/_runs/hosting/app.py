@@ -13,6 +13,8 @@ from ..._patterns.base import Orchestration
 from ..._patterns.members import find_members
 from ..manager.actor import ManagerActor
 from ..manager.app_code import AppCode
+from ..manager.replay_mode import Replaying
+from ..manager.work_log import WorkLogs
 from ..stored import names
 from ..stored.records import AppInfo
 from ..stored.transcript import Transcripts
@@ -100,7 +102,11 @@ class App:
             for agent in agents:
                 await runtime.add_subscription(TypeSubscription(topic, names.member_type(self.name, agent)))
         runtime.add_message_types(Report)
-        factory = partial(ManagerActor, AppCode(self.name, self._members, self.retention), Transcripts(runtime))
+        code, work_logs = (
+            AppCode(self.name, self._members, self.retention),
+            WorkLogs(runtime, cached=not isinstance(runtime, Replaying)),
+        )
+        factory = partial(ManagerActor, code, Transcripts(runtime), work_logs)
         await runtime.register_factory(self.name, factory, expected_class=ManagerActor)
         await self._announce(runtime)
 

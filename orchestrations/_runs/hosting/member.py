@@ -16,7 +16,7 @@ from runtime_core import (
 from ..._agents.member import Agent
 from ..._agents.probes import note_failure
 from ..._agents.spending import Spending
-from ..._agents.turn import AgentTurn, Delegation, Paused
+from ..._agents.turn import AgentTurn, Delegation, Paused, SignalWait
 from ..._agents.view import Line, View
 from ..._errors import BudgetExceeded, describe
 from ..._messages import Usage
@@ -63,6 +63,7 @@ class MemberActor(BaseAgent):
             return Report(
                 questions={name: need for name, need in turn.needs.items() if isinstance(need, Question)},
                 delegations={name: need for name, need in turn.needs.items() if isinstance(need, Delegation)},
+                waits={name: need for name, need in turn.needs.items() if isinstance(need, SignalWait)},
                 steps=_steps_to_keep(turn),
             )
 

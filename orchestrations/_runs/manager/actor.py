@@ -1,6 +1,7 @@
 """The actor that drives a conversation's runs, on a coordinator. It never waits for a member."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from runtime_core import (
@@ -14,31 +15,36 @@ from runtime_core import (
     SerializationError,
     message_handler,
 )
-from runtime_core.internal import observers
+from runtime_core.internal import observers, pack
 
 from ..stored import names, records
 from ..stored.state import RunState
 from ..stored.transcript import Entry, Transcripts
-from ..stored.wire import MemberOutcome, Report, Start, Stop, Trigger
+from ..stored.wire import Deliberate, MemberOutcome, Report, Start, Stop, Trigger
 from .app_code import AppCode
 from .decision import Decision
+from .deliberation import deliberate
 from .dispatch import dispatch
 from .driver import Driver
-from .failure import fail, give_up_retry_if_unstorable, hold
+from .failure import fail, give_up_retry, hold
 from .opening import carry_over, left_unreported, open_run, opening_state, position
-from .storing import store
+from .storing import save_state, store
 from .turn import ManagerTurn
+from .work_log import WorkLogs
+
+_UNSTORABLE = ConfigurationError, LimitExceeded, SerializationError
 
 
 class ManagerActor(RoutedAgent):
-    """Its state is the `RunState` of the conversation's latest run."""
+    """Its state is the `RunState` of the conversation's latest run. One with a path in its key only runs a hook."""
 
     resident = False
 
-    def __init__(self, app: AppCode, transcripts: Transcripts) -> None:
+    def __init__(self, app: AppCode, transcripts: Transcripts, work_logs: WorkLogs) -> None:
         super().__init__(f"Drives the runs of {app.name}.")
         self._app = app
         self._transcripts = transcripts
+        self._work_logs = work_logs
         self._saved: Mapping[str, Any] = {}
 
     async def save_state(self) -> Mapping[str, Any]:
@@ -52,8 +58,8 @@ class ManagerActor(RoutedAgent):
         turn = self._turn(ctx)
         unreported = [] if start.info.retry_of else await left_unreported(turn, self._saved)
 
-        def prepare() -> tuple[Decision, Trigger | None]:
-            decision = Decision(turn, opening_state(start, self._saved))
+        async def prepare() -> tuple[Decision, Trigger | None]:
+            decision = await Decision.on(turn, opening_state(start, self._saved))
             decision.state.trace = observers(self.runtime).trace_context()
             carry_over(decision, unreported)
             return decision, open_run(decision, start)
@@ -73,21 +79,37 @@ class ManagerActor(RoutedAgent):
 
     @message_handler
     async def on_trigger(self, trigger: Trigger, ctx: MessageContext) -> None:
-        ending = self._saved.get("ending")
+        ending, turn = self._saved.get("ending"), self._turn(ctx)
+
+        async def prepare() -> tuple[Decision, Trigger | None]:
+            return await Decision.on(turn, RunState.load(self._saved)), trigger
+
         if ending and ending["state"] == "failed":
-            state = RunState.load(self._saved)
-            hold(state, trigger, ctx.steps)
-            give_up_retry_if_unstorable(state, self.runtime.limits.state_size)
-            self._saved = state.dump()
+            self._hold((await prepare())[0], trigger)
         elif self._saved and not ending:
-            turn = self._turn(ctx)
-            await self._decide_and_store(lambda: (Decision(turn, RunState.load(self._saved)), trigger))
+            await self._decide_and_store(prepare)
+
+    def _hold(self, decision: Decision, trigger: Trigger) -> None:
+        hold(decision, trigger)
+        try:
+            with decision.turn.ctx.effects.savepoint():
+                self._saved = save_state(decision)
+        except _UNSTORABLE:
+            give_up_retry(decision)
+            self._saved = save_state(decision)
+        self._work_logs.keep(decision.scope, decision.live)
+
+    @message_handler
+    async def on_deliberate(self, message: Deliberate, ctx: MessageContext) -> Report:
+        # Its own cache: the run's entry in the shared one is the manager's to take.
+        turn = ManagerTurn(self._app, self.runtime, ctx, self._transcripts, WorkLogs(self.runtime, cached=False))
+        return await deliberate(turn, message)
 
     @message_handler
     async def on_stop(self, stop: Stop, ctx: MessageContext) -> None:
         turn = self._turn(ctx)
         if self._saved and self._saved["info"]["run_id"] == stop.run_id:
-            decision: Decision | None = Decision(turn, RunState.load(self._saved))
+            decision: Decision | None = await Decision.on(turn, RunState.load(self._saved))
         else:
             decision = await self._unbegun(turn, stop.run_id)
         if decision and not decision.state.ending:
@@ -102,31 +124,40 @@ class ManagerActor(RoutedAgent):
         state = RunState(info=run.body["info"], **position(self._saved))
         if state.info.fork_of and (copied := await self.runtime.store.read_log(self.id.scope, names.TRANSCRIPT)):
             state.length, state.tip = len(copied), Entry.read(copied[-1][1]).writer
-        decision = Decision(turn, state)
+        decision = await Decision.on(turn, state)
         carry_over(decision, await left_unreported(turn, self._saved))
         return decision
 
     def _turn(self, ctx: MessageContext) -> ManagerTurn:
-        return ManagerTurn(self._app, self.runtime, ctx, self._transcripts)
+        return ManagerTurn(self._app, self.runtime, ctx, self._transcripts, self._work_logs)
 
-    async def _decide_and_store(self, prepare: Callable[[], tuple[Decision, Trigger | None]]) -> None:
+    async def _decide_and_store(self, prepare: Callable[[], Awaitable[tuple[Decision, Trigger | None]]]) -> None:
         """`prepare` starts a decision from the saved state. If one fails, another is started, which fails the run."""
-        decision, trigger = prepare()
+        decision, trigger = await prepare()
         try:
             if trigger:
                 await Driver(decision).handle(trigger)
             await dispatch(decision)
-        except (BrokerUnavailable, CodeMissing):
+            self._saved = store(decision)
+            return
+        except BrokerUnavailable:
             raise
         except Exception as error:
-            decision, _ = prepare()
-            fail(decision, trigger, error)
-        try:
-            self._saved = store(decision)
-        except (ConfigurationError, LimitExceeded, SerializationError) as error:
-            decision, _ = prepare()
-            fail(decision, trigger, error)
-            # What is held for the retry will travel in messages, so it has to fit their limit too.
-            limits = self.runtime.limits
-            give_up_retry_if_unstorable(decision.state, min(limits.state_size, limits.message_size))
-            self._saved = store(decision)
+            if (
+                isinstance(error, CodeMissing) and not decision.turn.is_test
+            ):  # a test would wait for other code for ever
+                raise
+            cause = error
+        decision, _ = await prepare()
+        fail(decision, trigger, cause)
+        with suppress(*_UNSTORABLE):
+            if not isinstance(cause, _UNSTORABLE) or self._fits_in_a_message(decision):
+                self._saved = store(decision)
+                return
+        give_up_retry(decision)
+        self._saved = store(decision)
+
+    def _fits_in_a_message(self, decision: Decision) -> bool:
+        """A retry has to send what the failed run holds, and would otherwise fail in the same way."""
+        state = decision.state
+        return state.log_start is not None or len(pack(state.dump(), "the state")) <= self.runtime.limits.message_size

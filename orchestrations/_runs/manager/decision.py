@@ -2,9 +2,9 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from pydantic_core import to_jsonable_python
 
@@ -14,17 +14,19 @@ from ..._messages import ChatMessage, Usage
 from ..._patterns.base import Orchestration
 from ..._requests import Question, Request, check_answer
 from ..stored import events, names, records
+from ..stored.open_work import AT_WORK
 from ..stored.state import Assignment, Ending, OpenRequest, RunState
 from ..stored.transcript import Entry
 from ..stored.usage import usage_by_agent
-from ..stored.wire import Prompt, Trigger
+from ..stored.wire import Deliberate, Prompt, Trigger
 from .turn import ManagerTurn
+from .work_log import LiveWork
 
 
 class Dispatch(NamedTuple):
-    """One prompt. Sent to a team's topic, it serves several assignments."""
+    """One message whose outcome the run waits for. Sent to a team's topic, it serves several assignments."""
 
-    prompt: Prompt
+    message: Prompt | Deliberate
     to: AgentId | TopicId
     assignments: list[Assignment]
 
@@ -42,7 +44,10 @@ class Changes:
     dispatches: list[Dispatch] = field(default_factory=list)
     opened_requests: dict[str, Request] = field(default_factory=dict)
     closed_requests: list[str] = field(default_factory=list)
-    interrupted_frames: set[str] = field(default_factory=set)
+    timers: list[Assignment] = field(default_factory=list)
+    reminders: list[Trigger] = field(default_factory=list)
+    interrupted: set[str] = field(default_factory=set)
+    """The frames, and the paths of single assignments, whose work in flight is to stop."""
     redelivered: list[Trigger] = field(default_factory=list)
     """What a failed run had held. Its retry handles each in a turn of its own, which starts with the steps below."""
     redelivered_steps: dict[str, bytes] = field(default_factory=dict)
@@ -57,14 +62,23 @@ class Decision:
     It touches no storage, so a decision that fails is simply dropped. `store` turns a finished one into effects.
     """
 
-    def __init__(self, turn: ManagerTurn, state: RunState) -> None:
+    def __init__(self, turn: ManagerTurn, state: RunState, live: LiveWork) -> None:
         self.turn = turn
         self.state = state
+        self.live = live
+        self.work = live.work
         self.changes = Changes()
         self.scope = names.scope_of(state.info.conversation_id)
         self.stored_end = state.transcript_end
         """Where the transcript ended before this decision."""
         self._writer = os.urandom(6).hex()
+
+    @classmethod
+    async def on(cls, turn: ManagerTurn, state: RunState) -> Self:
+        return cls(turn, state, await turn.work_logs.take(names.scope_of(state.info.conversation_id), state))
+
+    def now(self) -> float:
+        return time.time() + self.state.skipped
 
     def begin(self) -> None:
         self.changes.began = self.changes.checkpoint = True
@@ -76,6 +90,17 @@ class Decision:
     def checkpoint(self) -> None:
         """Let a fork go on from the end of this decision."""
         self.changes.checkpoint = True
+
+    def savepoint(self) -> Callable[[], None]:
+        """Returns a function that takes back the messages and events that are added from now on."""
+        changes, state = self.changes, self.state
+        entries, events, end = len(changes.entries), len(changes.events), state.transcript_end
+
+        def restore() -> None:
+            del changes.entries[entries:], changes.events[events:]
+            state.length, state.tip = end
+
+        return restore
 
     def say(self, frame: str, message: ChatMessage, to: str | None = None) -> None:
         self.changes.entries.append(Entry(frame, to, self._writer, message))
@@ -99,14 +124,21 @@ class Decision:
         known = self.state.usage.get(agent)
         self.state.usage[agent] = known + usage if known else usage
 
-    def dispatch(self, prompt: Prompt, to: AgentId | TopicId, assignments: list[Assignment]) -> None:
-        self.changes.dispatches.append(Dispatch(prompt, to, assignments))
+    def dispatch(self, message: Prompt | Deliberate, to: AgentId | TopicId, assignments: list[Assignment]) -> None:
+        self.changes.dispatches.append(Dispatch(message, to, assignments))
+
+    def set_timer(self, assignment: Assignment) -> None:
+        self.changes.timers.append(assignment)
+
+    def remind(self, trigger: Trigger) -> None:
+        """Have the manager handle this in a later turn."""
+        self.changes.reminders.append(trigger)
 
     def ask(self, question: Question, frame: str, name: str, assignment: str | None = None, need: str = "") -> None:
         if question.deadline and question.deadline.default:
             check_answer(question.kind, question.deadline.default)
         id = names.digest(self.state.info.seed, name, need)
-        self.state.requests[id] = OpenRequest(question=question, frame=frame, task=assignment, need=need)
+        self.work.set("requests", id, OpenRequest(question=question, frame=frame, task=assignment, need=need))
         self.announce(id)
 
     def announce(self, id: str) -> None:
@@ -119,17 +151,36 @@ class Decision:
         self.changes.opened_requests[id] = request
         self.event("request", team=team, agent=request.agent, text=request.prompt, request=request.model_dump())
 
-    def withdraw(self, ids: Iterable[str]) -> None:
+    def withdraw(self, ids: Sequence[str]) -> None:
+        self._close_requests(ids)
+        for id in ids:
+            self.work.set("requests", id, None)
+
+    def _close_requests(self, ids: Iterable[str]) -> None:
         for id in ids:
             self.changes.opened_requests.pop(id, None)
             self.changes.closed_requests.append(id)
 
-    def abandon(self, frame: str) -> None:
-        """Give up on an assignment. If it is a nested team's, drop all that is inside it, and interrupt its members."""
-        self.state.cut_short = True
-        frames, requests = self.state.remove_frame(frame)
-        self.changes.interrupted_frames.update(frames)
-        self.withdraw(requests)
+    def drop(self, assignment: Assignment) -> None:
+        """Give up on an assignment and on all that it has set going, such as a nested team. Work in flight stops."""
+        work, dropped = self.work, [assignment]
+        for each in dropped:
+            if each.kind in ("member", "tool", "hook"):
+                self.state.cut_short = True
+                self._interrupt(each)
+            dropped += work.called_by(each)
+            if each.key in work.frames:
+                dropped += [inner for inner in work.in_frame(each.key) if not inner.caller]
+                work.set("frames", each.key, None)
+            work.remove(each)
+        keys = {each.key for each in dropped}
+        self.withdraw([id for id, asked in work.requests.items() if asked.task in keys or asked.frame in keys])
+
+    def _interrupt(self, assignment: Assignment) -> None:
+        if assignment.message_id:
+            # Other assignments of the frame may go on, unless the frame itself has been dropped.
+            alone = assignment.frame in self.work.frames
+            self.changes.interrupted.add(assignment.path if alone else assignment.frame)
 
     def keep_tool_calls(self, frame: str, messages: Iterable[ChatMessage], to: str | None = None) -> None:
         """Of messages that do not join the team's history, put the tool calls and their results on record."""
@@ -148,17 +199,22 @@ class Decision:
     def redeliver_held(self) -> list[Trigger]:
         """Have a retry handle what its failed run had held. Returns those messages."""
         changes, state = self.changes, self.state
-        changes.redelivered, changes.redelivered_steps, state.held, state.steps = state.held, state.steps, [], {}
+        changes.redelivered, changes.redelivered_steps, state.steps = list(state.held), state.steps, {}
+        state.held.clear()
+        self.live.rewrite = True
         return changes.redelivered
 
     def hold_again(self) -> None:
         """Undo `redeliver_held`, since the retry has failed too."""
         changes, state = self.changes, self.state
-        state.held, state.steps, changes.redelivered = changes.redelivered, changes.redelivered_steps, []
+        state.held[:], state.steps, changes.redelivered = changes.redelivered, changes.redelivered_steps, []
 
     def complete(self, result: Any, stop_reason: str, details: dict[str, Any]) -> None:
         self.changes.result = {"result": records.store_result(result), "details": to_jsonable_python(details)}
         self.checkpoint()
+        if unread := sorted({signal.name for signal in self.work.signals.values()}):
+            text = f"The run has ended, and nothing had waited for these signals: {', '.join(unread)}."
+            self.event("warning", team=self.state.info.orchestration, text=text)
         self._end(Ending(state="completed", stop_reason=stop_reason))
 
     def fail(self, error: str, stop_reason: str = "error") -> None:
@@ -169,9 +225,8 @@ class Decision:
         self._end(Ending(state="cancelled", stop_reason=stop_reason))
 
     def _end(self, ending: Ending) -> None:
-        state = self.state
-        state.ending = ending
-        self.changes.interrupted_frames |= {each.frame for each in state.tasks.values() if each.message_id}
-        self.withdraw(state.requests)
+        self.state.ending = ending
+        self.changes.interrupted |= {each.frame for each in self.work.each(AT_WORK)}
+        self._close_requests(self.work.requests)
         if ending.state != "failed":  # a failed run stays whole, for its retry
-            state.frames, state.tasks, state.requests = {}, {}, {}
+            self.work.clear()

@@ -1,5 +1,6 @@
-"""The last part of every decision: the prompts for the agents whose turn has come, if the budget allows."""
+"""The last part of every decision: the prompts and timers that are due, if the budget allows."""
 
+from itertools import islice
 from typing import Any
 
 from runtime_core import AgentId, TopicId
@@ -9,47 +10,83 @@ from ..._agents.member import Agent
 from ..._errors import BudgetExceeded
 from ..._messages import Usage
 from ..stored import names
+from ..stored.open_work import AT_WORK, DUE, WAITS
 from ..stored.state import Assignment
-from ..stored.wire import Prompt
+from ..stored.wire import Continue, Deliberate, Prompt, TimerDue
 from .decision import Decision
 
 _LARGEST_TAIL = 4096
+_AT_ONCE = 200  # so that one commit does not hold the broker for long
 
 
 async def dispatch(decision: Decision) -> None:
-    state, app = decision.state, decision.turn.app
-    due = [each for each in state.tasks.values() if not (each.message_id or each.waiting)]
-    if state.ending or not due:
+    state, work = decision.state, decision.work
+    if state.ending:
         return
-    by_turn: dict[str, list[Assignment]] = {}
-    for assignment in due:
-        app.agent(assignment.member)
-        by_turn.setdefault(assignment.turn, []).append(assignment)
-    spent_earlier = await decision.spent(state.info.tries[:-1]) if _budget.limits_usage(state.budget) else None
+    due = list(islice(work.each(DUE), _AT_ONCE))
+    if work.count(DUE) > len(due):
+        decision.remind(Continue(seed=state.info.seed))
+    turns = [each for each in due if each.kind in ("member", "tool")]
+    for assignment in turns:
+        decision.turn.app.agent(assignment.member)
     try:
-        await _check_budget(decision, len(due))
+        await _check_budget(decision, len(turns))
     except BudgetExceeded as error:
         return decision.fail(str(error), error.stop_reason)
-    entries = decision.changes.entries
+    await _prompt_members(decision, turns)
+    for assignment in due:
+        if assignment.kind == "hook":
+            _hand_over_hook(decision, assignment)
+        elif assignment.until is not None:
+            decision.set_timer(assignment)
+    if decision.turn.is_test:
+        _skip_sleep(decision)
+
+
+async def _prompt_members(decision: Decision, assignments: list[Assignment]) -> None:
+    state, app, entries = decision.state, decision.turn.app.name, decision.changes.entries
+    spent = await decision.spent(state.info.tries[:-1]) if _budget.limits_usage(state.budget) else None
     tail = [entry.stored() for entry in entries] if sum(entry.size() for entry in entries) <= _LARGEST_TAIL else []
+    by_turn: dict[str, list[Assignment]] = {}
+    for assignment in assignments:
+        by_turn.setdefault(assignment.turn, []).append(assignment)
     for together in by_turn.values():
         if len(together) > 1 and _is_whole_team(decision, together):
-            topic = names.team_topic(app.name, (each.member for each in together))
+            topic = names.team_topic(app, (each.member for each in together))
             key = names.member_key(decision.scope, together[0].path)
-            decision.dispatch(_prompt(decision, together[0], tail, spent_earlier), TopicId(topic, key), together)
+            decision.dispatch(_prompt(decision, together[0], tail, spent), TopicId(topic, key), together)
             continue
         for assignment in together:
             key = names.member_key(decision.scope, assignment.path)
-            member = AgentId(names.member_type(app.name, assignment.member), key)
-            decision.dispatch(_prompt(decision, assignment, tail, spent_earlier), member, [assignment])
+            member = AgentId(names.member_type(app, assignment.member), key)
+            decision.dispatch(_prompt(decision, assignment, tail, spent), member, [assignment])
+
+
+def _hand_over_hook(decision: Decision, assignment: Assignment) -> None:
+    state = decision.state.dump(exclude={"frames", "tasks", "requests", "signals", "held", "steps", "log_start"})
+    state["frames"] = {assignment.frame: decision.work.frames[assignment.frame].dump()}
+    actor = AgentId(decision.turn.app.name, names.member_key(decision.scope, assignment.path))
+    decision.dispatch(Deliberate(state=state, assignment=assignment.dump(exclude={"steps"})), actor, [assignment])
+
+
+def _skip_sleep(decision: Decision) -> None:
+    """Only when nothing else could happen first: a test may be about to send a signal, or to answer."""
+    work = decision.work
+    waits = list(work.each(WAITS))
+    busy = work.count(AT_WORK) or work.requests or any(each.kind != "sleep" for each in (*waits, *work.each(DUE)))
+    if waits and not busy:
+        first = min(waits, key=lambda each: each.until or 0)
+        decision.remind(TimerDue(seed=decision.state.info.seed, assignment=first.key, early=True))
 
 
 async def _check_budget(decision: Decision, due: int) -> None:
     state, budget = decision.state, decision.state.budget
-    out = sum(bool(assignment.message_id) for assignment in state.tasks.values())
-    if state.turns - state.forked_at + out + due > (
-        budget.turns if budget and budget.turns is not None else _budget.DEFAULT_TURNS
-    ):
+    if not due:
+        return
+    allowed = _budget.DEFAULT_STEPS if state.has_steps else _budget.DEFAULT_TURNS
+    if budget and budget.turns is not None:
+        allowed = budget.turns
+    if state.turns - state.forked_at + decision.work.count(AT_WORK) + due > allowed:
         raise BudgetExceeded("turn_budget")
     if _budget.limits_usage(budget):
         _budget.check(budget, await decision.spent(state.info.tries))

@@ -1,320 +1,199 @@
-"""Drives every pattern: turns what happened into a decision, and a decision into assignments and requests."""
+"""Drives every pattern: tells it what happened, and turns what it answers into assignments and requests."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from runtime_core import BrokerUnavailable, CodeMissing, ConfigurationError
 
-from runtime_core import BrokerUnavailable, CodeMissing, ConfigurationError, SerializationError
-
-from ..._callables import resolved
 from ..._errors import BudgetExceeded, describe
 from ..._messages import ChatMessage
-from ..._models.output import problems
-from ..._patterns.actions import Ask, Finish, Speak, SpeakAll
+from ..._patterns.actions import Action, Ask, Finish, Speak, SpeakAll, Steps
 from ..._patterns.base import Orchestration
-from ..._patterns.team import current_team
-from ..._requests import Answer, Question
-from ..._unknown_fields import remember_unknown, with_unknown
-from ..stored.events import public
-from ..stored.state import REVIEW, ROOT, TEAM, Assignment, Frame, member_of
-from ..stored.transcript import Span
-from ..stored.wire import Answered, Brief, MemberOutcome, Trigger
+from ..._requests import Question
+from ..stored.state import OUTSIDE, ROOT, TEAM, Assignment, Frame
+from ..stored.wire import Begin, Trigger
+from . import assigning, deliberation
 from .decision import Decision
-from .replies import last_words, outputs, team_reply, turn_reply
-from .team import RunningTeam
+from .endings import Endings
+from .hooks import call_hook
+from .replies import outputs, team_reply
+from .team import HandOver, RunningTeam
+
+_MOST_JOBS = 1_000_000
+_JOBS_AT_ONCE = 100  # before other conversations get the event loop
 
 
 class Driver:
     """Moves a run on by one trigger. The manager makes one for each turn.
 
-    It tells the patterns, at any depth of nesting, what has happened, and adds what they answer to the decision.
+    `Endings` works out what the trigger has finished, and so which pattern is to hear of it. The driver calls that
+    pattern, and begins what it asks for. That may finish something at once, so it keeps a list of jobs.
     """
 
     def __init__(self, decision: Decision) -> None:
         self._decision = decision
         self._state = decision.state
+        self._work = decision.work
         self._app = decision.turn.app
+        self._jobs: deque[Callable[[], Awaitable[None]]] = deque()
+
+    @property
+    def _endings(self) -> Endings:
+        return Endings(self._decision, self)  # not kept, as that would be a reference cycle around the whole decision
 
     async def handle(self, trigger: Trigger) -> None:
-        if isinstance(trigger, MemberOutcome):
-            await self._on_outcome(trigger)
-        elif isinstance(trigger, Answered):
-            await self._on_answer(trigger)
-        elif trigger.seed == self._state.info.seed:
+        if getattr(trigger, "seed", self._state.info.seed) != self._state.info.seed:
+            return  # it is for an earlier run of the conversation
+        if isinstance(trigger, Begin):
             self._decision.checkpoint()
-            await self._start_team(ROOT, self._state.info.orchestration, [], [])
-
-    async def _start_team(self, id: str, name: str, inherited: list[Span], extra: Sequence[ChatMessage]) -> None:
-        pattern, state = self._app.pattern(name), self._state
-        members = list(dict.fromkeys(member.name for member in pattern.members))
-        frame = Frame(
-            team=name,
-            members=members,
-            review=pattern._review,
-            output_from=pattern._output_from,
-            deltas=pattern._deltas and (id == ROOT or state.frames[state.tasks[id].frame].deltas),
-            inherited=inherited,
+            self._start_team(None)
+        else:
+            self._endings.handle(trigger)
+        for done in range(1, _MOST_JOBS):
+            if not self._jobs or self._state.ending:
+                return
+            await self._jobs.popleft()()
+            if done % _JOBS_AT_ONCE == 0:
+                await asyncio.sleep(0)
+        raise ConfigurationError(
+            "The run's patterns go round and round without waiting for anything: give them an end."
         )
-        frame.start, frame.turns = (0, state.decisions) if id == ROOT else (state.length, 0)
-        state.frames[id] = frame
-        if id != ROOT:
-            self._decision.warn_of_transforms(pattern, "the team is nested")
-        for message in extra:
-            self._decision.say(id, message)
-        frame.began = state.length
-        await self._ask_pattern(id, "on_start")
 
-    async def _ask_pattern(self, id: str, hook: str, *arguments: Any) -> None:
-        frame, team = self._state.frames[id], RunningTeam(self._decision, id)
-        pattern = self._app.pattern(frame.team)
-        state = pattern.initial_state() if hook == "on_start" else _restored(pattern, frame)
-        try:
-            action = await _call_hook(getattr(pattern, hook), team, state, *arguments)
-            if not isinstance(action, Finish):  # after which nothing reads the state
-                frame.state = _saved(pattern, state, hook)
-        except (BrokerUnavailable, CodeMissing, BudgetExceeded):
-            raise
-        except Exception as error:
-            if id == ROOT or not self._catcher(self._state.tasks[id]):
-                raise
-            return await self._failed(self._state.tasks[id], describe(error), "error")
-        turn = self._next_turn(id)
-        match action:
-            case Speak():
-                await self._assign(Assignment(frame=id, turn=turn, member=action.member, brief=_brief(action, team)))
-            case SpeakAll(members=[_, *_]):
-                await self._assign_all(id, turn, action, team)
-            case Ask():
-                deadline = pattern._options.get("deadline")
-                question = Question(kind=action.kind, prompt=action.prompt, agent=action.agent, deadline=deadline)
-                self._decision.ask(question, id, turn)
-                self._decision.checkpoint()
-            case Finish():
-                await self._finish(id, action)
-            case _:
-                raise TypeError(f"{hook} of {frame.team!r} returned {action!r}: return Speak, SpeakAll, Ask or Finish.")
+    def tell_pattern(self, id: str, hook: str, *arguments: Any) -> None:
+        job = partial(self._call_pattern, id, hook, arguments)
+        if hook == "on_done":  # before another of its steps can end, since it may cancel that one
+            self._jobs.appendleft(job)
+        else:
+            self._jobs.append(job)
 
-    async def _assign_all(self, id: str, turn: str, action: SpeakAll, team: RunningTeam) -> None:
-        frame, named, assignments = self._state.frames[id], Counter[str](), []
-        for member in action.members:
-            repeat, brief = named[member], Brief(spans=team.spans(member))
-            name = f"{turn}-{repeat + 1}" if repeat else turn
-            assignments.append(Assignment(frame=id, turn=name, member=member, brief=brief, repeat=repeat))
-            named[member] += 1
-        frame.replies, frame.partial = dict.fromkeys(each.slot for each in assignments), action.partial
-        for assignment in assignments:
-            if id in self._state.frames:  # a nested team may have failed at once, and this one with it
-                await self._assign(assignment)
+    def adopt(self, id: str, decided: dict[str, Any]) -> None:
+        """Go on with what a hook decided in an actor of its own."""
+        self._jobs.append(partial(self._act, id, deliberation.adopt(self._decision, id, decided)))
 
-    def _next_turn(self, id: str) -> str:
-        frame = self._state.frames[id]
-        frame.turns += 1
-        if id == ROOT:
-            self._state.decisions = frame.turns
-            return str(frame.turns)
-        return f"{id}.{frame.turns}"
-
-    async def _assign(self, assignment: Assignment) -> None:
-        """A team begins its work now. An agent's prompt is made at the end of the decision."""
-        frame = self._state.frames[assignment.frame]
-        if not assignment.caller and assignment.member not in frame.members:
+    def assign(self, assignment: Assignment) -> None:
+        """A team begins its work now. An agent's prompt, or a timer, is made at the end of the decision."""
+        frame = self._work.frames[assignment.frame]
+        if assignment.kind == "member" and not assignment.caller and assignment.member not in frame.members:
             parts = [part.name for part in self._app.pattern(frame.team)._parts()]
             if assignment.member not in parts:
                 raise ConfigurationError(
                     f"The team {frame.team!r} has no member {assignment.member!r}, only {frame.members}."
                 )
-        self._state.tasks[assignment.key] = assignment
-        if isinstance(self._app.member(assignment.member), Orchestration):
+        if assignment.kind == "member" and isinstance(self._app.member(assignment.member), Orchestration):
             assignment.waiting = [TEAM]
-            await self._start_team(assignment.key, assignment.member, assignment.brief.spans, assignment.brief.extra)
+            self._start_team(assignment)
+        elif assignment.kind == "signal":
+            # Only once it is its turn: an earlier job may cancel this wait, and the signal must then be left alone.
+            self._jobs.append(partial(self._deliver_signal, assignment.name))
+        self._work.put(assignment)
+
+    def next_turn(self, id: str) -> str:
+        frame = self._work.frames[id]
+        frame.turns += 1
+        self._work.set("frames", id, frame)
+        if id == ROOT:
+            self._state.decisions = frame.turns
+            return str(frame.turns)
+        return f"{id}.{frame.turns}"
+
+    async def _deliver_signal(self, name: str) -> None:
+        self._endings.deliver_signal(name)
+
+    def _start_team(self, assignment: Assignment | None) -> None:
+        """Without an assignment, the team that the run was submitted to."""
+        state, id = self._state, assignment.key if assignment else ROOT
+        pattern = self._app.pattern(assignment.member if assignment else state.info.orchestration)
+        members = list(dict.fromkeys(member.name for member in pattern.members))
+        frame = Frame(team=pattern.name, members=members, review=pattern._review, output_from=pattern._output_from)
+        if assignment is None:
+            frame.deltas, frame.turns, frame.handed = pattern._deltas, state.decisions, state.task_length
+        else:
+            outer, brief = self._work.frames[assignment.frame], assignment.brief
+            frame.deltas = pattern._deltas and outer.deltas
+            frame.beside_others = outer.beside_others or bool(outer.gathering or assignment.step or assignment.caller)
+            frame.inherited, frame.start, frame.handed = brief.spans, state.length, len(brief.extra)
+            self._decision.warn_of_transforms(pattern, "the team is nested")
+            for message in brief.extra:
+                self._decision.say(id, message)
+        frame.began = state.length
+        self._work.set("frames", id, frame)
+        self.tell_pattern(id, "on_start")
+
+    async def _call_pattern(self, id: str, hook: str, arguments: tuple[Any, ...]) -> None:
+        frame = self._work.frames.get(id)
+        if frame is None:
+            return  # an earlier job has dropped the team
+        # Recorded steps are those of a retried decision, which goes on here.
+        may_hand_over = frame.beside_others and not frame.has_steps and not self._decision.turn.ctx.steps
+        team, take_back = RunningTeam(self._decision, id, may_hand_over=may_hand_over), self._decision.savepoint()
+        history_start = frame.start, frame.inherited
+        try:
+            await self._act(id, await call_hook(self._app.pattern(frame.team), frame, team, hook, arguments))
+        except HandOver:
+            take_back()
+            frame.start, frame.inherited = history_start
+            self._work.put(deliberation.as_assignment(id, frame.team, hook, arguments))
+        except (BrokerUnavailable, CodeMissing, BudgetExceeded):
+            raise
+        except Exception as error:
+            if id == ROOT or not self._endings.catcher(self._work.tasks[id]):
+                raise
+            self._endings.failed(self._work.tasks[id], describe(error))
+
+    async def _act(self, id: str, action: Action) -> None:
+        decision, frame, turn = self._decision, self._work.frames[id], self.next_turn(id)
+        if isinstance(action, Speak | SpeakAll | Ask) and self._has_open_steps(id):
+            raise ConfigurationError(f"{frame.team!r} has open steps, so it must return Steps or Finish.")
+        match action:
+            case Speak():
+                self.assign(assigning.for_speak(decision, id, turn, action))
+            case SpeakAll():
+                frame.gathering, frame.partial = len(action.members), action.partial
+                for assignment in list(assigning.for_speak_all(decision, id, turn, action)):
+                    self.assign(assignment)
+            case Ask():
+                self._ask(id, action, turn, None)
+            case Steps():
+                self._take_steps(id, turn, action)
+            case Finish():
+                await self._finish(id, action)
+
+    def _ask(self, id: str, ask: Ask, name: str, assignment: str | None) -> None:
+        deadline = self._app.pattern(self._work.frames[id].team)._options.get("deadline")
+        question = Question(kind=ask.kind, prompt=ask.prompt, agent=ask.agent, deadline=deadline)
+        self._decision.ask(question, id, name, assignment, OUTSIDE if assignment else "")
+        self._decision.checkpoint()
+
+    def _take_steps(self, id: str, turn: str, steps: Steps) -> None:
+        frame = self._work.frames[id]
+        frame.has_steps = self._state.has_steps = True
+        for key in steps.cancel:
+            if assignment := self._work.step(id, key):
+                self._decision.drop(assignment)
+        for number, (key, step) in enumerate(steps.start.items()):
+            name = f"{turn}-{number + 1}" if number else turn
+            assignment = assigning.for_step(self._decision, id, name, key, step)
+            self.assign(assignment)
+            if isinstance(step, Ask):
+                self._ask(id, step, name, assignment.key)
+        if not self._has_open_steps(id):
+            raise ConfigurationError(f"{frame.team!r} waits, but it has no open step: start one, or return Finish.")
+
+    def _has_open_steps(self, id: str) -> bool:
+        return self._work.frames[id].has_steps and self._work.has_unfinished(id)
 
     async def _finish(self, id: str, finish: Finish) -> None:
-        frame, result = self._state.frames[id], finish.result
+        frame, result = self._work.frames[id], finish.result
         if frame.output_from:
             result = outputs(await self._decision.transcript(), id, frame)
-        if id == ROOT:
+        reply: ChatMessage | None = None if id == ROOT else team_reply(frame.team, result)
+        for assignment in self._work.in_frame(id):
+            if not assignment.caller:
+                self._decision.drop(assignment)
+        if reply is None:
             return self._decision.complete(result, finish.stop_reason, dict(finish.details))
-        del self._state.frames[id]
-        await self._spoke(self._state.tasks[id], [team_reply(frame.team, result)])
-
-    async def _on_outcome(self, outcome: MemberOutcome) -> None:
-        state, report = self._state, outcome.report
-        if (assignment := state.assignment_of(outcome)) is None:
-            return
-        for usage in report.charges.values():
-            self._decision.charge(assignment.member, usage)
-        assignment.message_id, assignment.steps = "", report.steps
-        assignment.paid = [name for name in (*assignment.paid, *report.charges) if name in report.steps]
-        if report.error:
-            await self._failed(assignment, report.error, report.stop_reason)
-        elif report.questions or report.delegations:
-            assignment.waiting = [*report.questions, *report.delegations]
-            for need, question in report.questions.items():
-                self._decision.ask(
-                    question.model_copy(update={"agent": assignment.member}),
-                    assignment.frame,
-                    assignment.key,
-                    assignment.key,
-                    need,
-                )
-            for need, work in report.delegations.items():
-                brief, turn = Brief(extra=[ChatMessage(content=work.task)]), f"{assignment.key}.{need}"
-                await self._assign(
-                    Assignment(
-                        frame=assignment.frame,
-                        turn=turn,
-                        member=work.member,
-                        brief=brief,
-                        caller=(assignment.key, need),
-                    )
-                )
-        elif not outcome.interrupted:
-            state.turns += 1
-            if state.keeps_checkpoint():
-                self._decision.checkpoint()
-            await self._spoke(assignment, report.messages)
-
-    async def _spoke(self, assignment: Assignment, messages: list[ChatMessage]) -> None:
-        frame = self._state.frames[assignment.frame]
-        if assignment.caller or assignment.member not in frame.review:
-            return await self._accept(assignment, messages)
-        assignment.draft, assignment.waiting = messages, [REVIEW]
-        deadline = self._app.pattern(frame.team)._options.get("deadline")
-        question = Question(
-            kind="review", prompt=turn_reply(assignment, messages).content, agent=assignment.member, deadline=deadline
-        )
-        self._decision.ask(question, assignment.frame, assignment.key, assignment.key, REVIEW)
-
-    async def _accept(self, assignment: Assignment, messages: list[ChatMessage]) -> None:
-        decision, frame, reply = self._decision, self._state.frames[assignment.frame], turn_reply(assignment, messages)
-        del self._state.tasks[assignment.key]
-        where = {"team": frame.team, "agent": assignment.member, "turn": assignment.turn}
-        data = {"number": self._state.turns}
-        if assignment.member in frame.output_from and not assignment.caller:
-            data["output"] = True
-        decision.event("message", message=public(reply), data=data, **where)
-        if reply.error or not (reply.content or reply.tool_calls):
-            decision.event("warning", text=reply.error or f"{assignment.member} gave an empty reply.", **where)
-        if assignment.caller:
-            caller, need = assignment.caller
-            decision.keep_tool_calls(assignment.key, messages)
-            return _resume(
-                self._state.tasks[caller], need, Answer(approve=not reply.error, text=reply.error or reply.content)
-            )
-        if frame.replies is None:
-            for message in messages:
-                decision.say(assignment.frame, message)
-            return await self._ask_pattern(assignment.frame, "on_reply", reply)
-        frame.replies[assignment.slot] = messages
-        if all(each is not None for each in frame.replies.values()):
-            # In member order, so that the transcript does not depend on who was fastest.
-            gathered, frame.replies = frame.replies, None
-            replies = []
-            for slot, said in gathered.items():
-                for message in said or ():
-                    decision.say(assignment.frame, message)
-                replies.append(last_words(member_of(slot), said or []))
-            await self._ask_pattern(assignment.frame, "on_replies", replies)
-
-    async def _failed(self, assignment: Assignment, error: str, stop_reason: str) -> None:
-        if stop_reason != "error":
-            return self._decision.fail(error, stop_reason)
-        cause = f"{assignment.member} failed: {error}"
-        if (catcher := self._catcher(assignment)) is None:
-            return self._decision.fail(cause)
-        self._decision.abandon(catcher.key)
-        await self._accept(catcher, [ChatMessage(role="assistant", name=catcher.member, error=cause)])
-
-    def _catcher(self, assignment: Assignment) -> Assignment | None:
-        """The nearest assignment, from this one outwards, that may have an error as its reply."""
-        frame = self._state.frames[assignment.frame]
-        if assignment.caller or (frame.replies is not None and frame.partial):
-            return assignment
-        return None if assignment.frame == ROOT else self._catcher(self._state.tasks[assignment.frame])
-
-    async def _on_answer(self, answered: Answered) -> None:
-        state, decision = self._state, self._decision
-        asked = state.requests.get(answered.request_id)
-        if asked is None:
-            return
-        kind, team, answer = asked.question.kind, state.frames[asked.frame].team, answered.answer
-        if answer is None and kind != "approval":
-            error = f"Nobody answered the {kind} request of {team!r} before its deadline."
-            return decision.fail(error, "unanswered")
-        answer = answer or Answer(approve=False, text="Nobody approved it in time.")
-        del state.requests[answered.request_id]
-        decision.withdraw([answered.request_id])
-        data = {"request_id": answered.request_id, "expired": answered.expired, **answer.model_dump(exclude={"text"})}
-        decision.event("answer", team=team, agent=asked.question.agent, text=answer.text, data=data)
-        if asked.task is None:
-            if kind == "input":
-                RunningTeam(decision, asked.frame).say(ChatMessage(content=answer.text or ""))
-            return await self._ask_pattern(asked.frame, "on_answer", answer)
-        assignment = state.tasks[asked.task]
-        if asked.need != REVIEW:
-            _resume(assignment, asked.need, answer)
-        elif answer.approve:
-            await self._accept(assignment, assignment.draft)
-        else:
-            del state.tasks[assignment.key]
-            decision.keep_tool_calls(assignment.frame, assignment.draft, to=assignment.member)
-            extra = [*assignment.brief.extra, *assignment.draft, ChatMessage(content=answer.text or "")]
-            brief = assignment.brief.model_copy(update={"extra": extra})
-            await self._assign(
-                Assignment(
-                    frame=assignment.frame,
-                    turn=self._next_turn(assignment.frame),
-                    member=assignment.member,
-                    brief=brief,
-                    repeat=assignment.repeat,
-                )
-            )
-
-
-async def _call_hook(hook: Callable[..., Any], team: RunningTeam, *arguments: Any) -> Any:
-    outer = current_team.set(team)
-    try:
-        return await resolved(hook(*arguments, team))
-    finally:
-        current_team.reset(outer)
-
-
-def _saved(pattern: Orchestration[Any], state: BaseModel, hook: str) -> dict[str, Any]:
-    """A state that this very code cannot read back would block the run for ever, so it fails the run now."""
-    saved = with_unknown(state, state.model_dump(mode="json", by_alias=True, warnings=False))
-    try:
-        pattern._state_type.model_validate(dict(saved))
-    except ValidationError as error:
-        raise SerializationError(
-            f"{hook} of {pattern.name!r} left a state that does not fit {type(state).__name__}: {problems(error)}."
-        ) from None
-    return saved
-
-
-def _restored(pattern: Orchestration[Any], frame: Frame) -> Any:
-    try:
-        return remember_unknown(pattern._state_type.model_validate(frame.state), frame.state)
-    except ValidationError as error:
-        raise CodeMissing(
-            f"This version of the team {frame.team!r} cannot read the run's state ({problems(error)}): "
-            "deploy one that can, or cancel the run."
-        ) from None
-
-
-def _resume(assignment: Assignment, need: str, answer: Answer) -> None:
-    assignment.answers[need] = answer
-    assignment.waiting.remove(need)
-
-
-def _brief(speak: Speak, team: RunningTeam) -> Brief:
-    return Brief(
-        spans=team.spans(speak.member) if speak.messages is None else [],
-        extra=list(speak.messages or ()),
-        instructions=speak.instructions,
-        signals=list(speak.signals),
-        final_signals=list(speak.final_signals),
-        tool_history=speak.tool_history,
-        hidden_tools=list(speak.hidden_tools),
-    )
+        self._work.set("frames", id, None)
+        self._endings.spoke(self._work.tasks[id], [reply])

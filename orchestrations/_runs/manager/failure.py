@@ -1,14 +1,11 @@
 """What a failed run keeps, so that a retry repeats nothing that had finished."""
 
 import logging
-from collections.abc import Mapping
 
-from runtime_core import RetinueError, SerializationError
-from runtime_core.internal import pack
+from runtime_core import RetinueError
 
 from ..._agents.probes import note_failure
-from ..._errors import BudgetExceeded, describe
-from ..stored.state import RunState
+from ..._errors import BudgetExceeded, StepFailed, describe
 from ..stored.wire import Answered, MemberOutcome, Trigger
 from .decision import Decision
 
@@ -26,35 +23,36 @@ def fail(decision: Decision, trigger: Trigger | None, error: Exception) -> None:
     _keep_for_retry(decision, trigger)
     if isinstance(error, BudgetExceeded):
         decision.fail(describe(error), error.stop_reason)
+    elif isinstance(error, StepFailed):
+        decision.fail(describe(error))
     else:
         decision.fail(f"The manager of {state.info.orchestration} failed: {describe(error)}")
 
 
 def _keep_for_retry(decision: Decision, trigger: Trigger) -> None:
-    state, consultations = decision.state, decision.turn.consultations
-    state.steps = {name: step for name, step in decision.turn.ctx.steps.items() if name not in consultations.forgotten}
+    state, forgotten = decision.state, decision.turn.consultations.forgotten
+    state.steps = {name: step for name, step in decision.turn.ctx.steps.items() if name not in forgotten}
     state.paid = [step for step in state.paid if step in state.steps]
-    state.held.append(trigger)
+    state.held.append(_to_try_again(trigger))
 
 
-def give_up_retry_if_unstorable(state: RunState, allowed: int) -> None:
-    """Drop what a failed run keeps for its retry, if the state cannot be stored in `allowed` bytes."""
-    try:
-        fits = len(pack(state.dump(), "the run's state")) <= allowed
-    except SerializationError:
-        fits = False
-    if not fits:
-        state.frames, state.tasks, state.requests, state.held, state.steps = {}, {}, {}, [], {}
+def _to_try_again(trigger: Trigger) -> Trigger:
+    """A member's failure is not kept: the retry gives that member its turn again, with its finished steps."""
+    if isinstance(trigger, MemberOutcome) and trigger.report.error:
+        report = trigger.report.model_copy(update={"error": None})
+        return trigger.model_copy(update={"report": report, "interrupted": True})
+    return trigger
 
 
-def hold(state: RunState, trigger: Trigger, steps: Mapping[str, bytes]) -> None:
-    """Keep what reaches a run that has failed. A second failure is not kept: the retry tries that again too."""
-    state.steps.update(steps)
-    if isinstance(trigger, MemberOutcome):
-        if not state.assignment_of(trigger):
-            return
-        if trigger.report.error:
-            trigger.report.error, trigger.interrupted = None, True
-    elif isinstance(trigger, Answered) and trigger.answer is None:
-        return
-    state.held.append(trigger)
+def give_up_retry(decision: Decision) -> None:
+    """Drop what a failed run keeps for its retry, since that cannot be stored."""
+    decision.work.clear()
+    decision.state.steps = {}
+
+
+def hold(decision: Decision, trigger: Trigger) -> None:
+    """Keep what reaches a run that has failed."""
+    decision.state.steps.update(decision.turn.ctx.steps)
+    unexpected = isinstance(trigger, MemberOutcome) and not decision.work.sender_of(trigger)
+    if not (unexpected or (isinstance(trigger, Answered) and trigger.answer is None)):
+        decision.state.held.append(_to_try_again(trigger))

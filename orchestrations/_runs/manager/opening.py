@@ -8,7 +8,7 @@ from ..._patterns.base import Orchestration
 from ..._requests import Answer
 from ..stored import names
 from ..stored.events import public
-from ..stored.state import REVIEW, ROOT, TEAM, RunState
+from ..stored.state import OTHERS, OUTSIDE, REVIEW, ROOT, TEAM, RunState, is_under_way
 from ..stored.unreported import may_have_any, unreported_calls
 from ..stored.wire import Answered, Begin, Start, Trigger
 from .decision import Decision
@@ -27,23 +27,28 @@ def opening_state(start: Start, saved: Mapping[str, Any]) -> RunState:
         return state
     if start.checkpoint is None:
         return RunState(info=start.info, budget=start.budget, metadata=start.metadata, **position(saved))
-    kept = start.checkpoint if start.checkpoint.get("frames") else position(start.checkpoint)
+    kept = start.checkpoint if is_under_way(start.checkpoint) else position(start.checkpoint)
     budget = start.budget or start.checkpoint.get("budget")
+    kept = {name: value for name, value in kept.items() if name != "before"}
     state = RunState.load({**kept, "info": start.info, "metadata": start.metadata, "budget": budget, "ending": None})
+    if state.log_start is None:  # so no work log was copied for the fork
+        state.log_length = 0
     state.forked_at = state.turns
-    _restart_turns(state)
     return state
 
 
-def _restart_turns(state: RunState) -> None:
+def _restart_turns(decision: Decision) -> None:
     """In a fork, an unfinished turn begins anew: an approval given in the original must not cover a second call."""
-    for key in [key for key, assignment in state.tasks.items() if assignment.caller]:
-        state.tasks.pop(key, None)
-        state.remove_frame(key)
-    for assignment in state.tasks.values():
-        assignment.message_id, assignment.steps, assignment.paid, assignment.answers = "", {}, [], {}
-        assignment.waiting = [need for need in assignment.waiting if need in (TEAM, REVIEW)]
-    state.requests = {id: asked for id, asked in state.requests.items() if asked.task is None or asked.need == REVIEW}
+    work = decision.work
+    for assignment in work.tasks.values():
+        assignment.message_id = ""  # that message went to the original's members, or its timer is the original's
+    for assignment in [each for each in work.tasks.values() if each.caller]:
+        decision.drop(assignment)
+    for assignment in work.tasks.values():
+        assignment.steps, assignment.paid = {}, []
+        assignment.answers = assignment.answers if assignment.kind == "hook" else {}
+        assignment.waiting = [need for need in assignment.waiting if need in (TEAM, REVIEW, OTHERS, OUTSIDE)]
+        work.put(assignment)
 
 
 async def left_unreported(turn: ManagerTurn, saved: Mapping[str, Any]) -> list[ChatMessage]:
@@ -75,6 +80,7 @@ def open_run(decision: Decision, start: Start) -> Trigger | None:
         decision.say(ROOT, message)
     decision.note_before_task(_before(decision, start))
     _say_task(decision, start)
+    state.task_length = len(start.task)
     pattern = decision.turn.app.member(info.orchestration)
     if isinstance(pattern, Orchestration):
         state.budget = state.budget or pattern._options.get("budget")
@@ -108,13 +114,20 @@ def _open_retry(decision: Decision) -> None:
 def _open_fork(decision: Decision, start: Start) -> Answered | None:
     state = decision.state
     decision.note_before_task(_before(decision, start))
-    asked, state.requests = state.requests, {}
+    asked = dict(state.requests)
+    for id in asked:  # they are the original's, so they must not be withdrawn
+        decision.work.set("requests", id, None)
+    _restart_turns(decision)
     for id, request in asked.items():
-        decision.ask(request.question, request.frame, id, request.task, request.need)
-    inputs = [id for id, each in state.requests.items() if each.question.kind == "input" and each.task is None]
+        outlives_turns = request.task is None or request.need in (REVIEW, OUTSIDE)
+        if outlives_turns and request.frame in state.frames:
+            decision.ask(request.question, request.frame, id, request.task, request.need)
+    inputs = [id for id, each in state.requests.items() if each.question.kind == "input"]
     if start.task and len(inputs) == 1 and not start.task[0].images:
         return Answered(request_id=inputs[0], answer=Answer(text=start.task[0].content))
     _say_task(decision, start)
     for assignment in state.tasks.values():
-        assignment.brief.extra += start.task
+        if assignment.kind == "member":
+            assignment.brief.extra += start.task
+            decision.work.put(assignment)
     return None

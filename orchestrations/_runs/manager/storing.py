@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from runtime_core import AgentId, Effects, LimitExceeded, Runtime, TopicId
@@ -9,11 +10,13 @@ from runtime_core.internal import pack
 
 from ..._requests import Request
 from ..stored import events, names, records
+from ..stored.open_work import AT_WORK, WAITS
 from ..stored.state import Ending
-from ..stored.wire import Answered, RunEnded, RunInfo
+from ..stored.wire import Answered, RunEnded, RunInfo, TimerDue
 from .decision import Decision
 
-_NOT_FOR_FORKS = frozenset({"info", "metadata", "trace", "usage", "held", "steps", "paid", "cut_short"})
+_NOT_FOR_FORKS = frozenset({"info", "metadata", "trace", "usage", "held", "steps", "paid", "cut_short", "skipped"})
+_SHOWN = 50  # of the agents at work and of the waits, in the run's document
 
 
 def store(decision: Decision) -> dict[str, Any]:
@@ -35,22 +38,29 @@ def store(decision: Decision) -> dict[str, Any]:
             records.cancel(effects.later(scope, state.budget.time), state.info, "deadline")
         for event in changes.events:
             effects.append(scope, names.events(state.info.run_id), event)
-        saved = state.dump()
-        check_size(decision.turn.runtime, saved)
+        saved = save_state(decision)
         if changes.checkpoint:
             checkpoint = {name: value for name, value in saved.items() if name not in _NOT_FOR_FORKS}
             if changes.before_task:
                 checkpoint["before"] = changes.before_task
             effects.append(scope, names.checkpoints(state.info.run_id), checkpoint)
         _put_run(decision, effects, saved)
-    if any(assignment.message_id for assignment in state.tasks.values()) and not state.ending:
+    decision.turn.work_logs.keep(scope, decision.live)
+    if decision.work.count(AT_WORK) and not state.ending:
         decision.turn.transcripts.extend(scope, decision.stored_end, changes.entries)
     else:  # the run has ended, or waits for a person, who may take days
         decision.turn.transcripts.drop(scope)
     return saved
 
 
-def check_size(runtime: Runtime, saved: Mapping[str, Any]) -> None:
+def save_state(decision: Decision) -> dict[str, Any]:
+    turn = decision.turn
+    saved = turn.work_logs.write(decision.scope, decision.state, decision.live, turn.ctx.effects)
+    _check_size(turn.runtime, saved)
+    return saved
+
+
+def _check_size(runtime: Runtime, saved: Mapping[str, Any]) -> None:
     """The runtime checks this too, but after the handler, where no run can be failed."""
     size, allowed = len(pack(saved, "the run's state")), runtime.limits.state_size
     if size > allowed:
@@ -62,15 +72,23 @@ def check_size(runtime: Runtime, saved: Mapping[str, Any]) -> None:
 
 def _send_messages(decision: Decision, effects: Effects) -> None:
     changes, manager = decision.changes, AgentId(decision.turn.app.name, decision.scope)
-    for prompt, to, assignments in changes.dispatches:
+    for message, to, assignments in changes.dispatches:
         first = assignments[0]
-        id = effects.tell(prompt, to, reply_to=manager, mark=_frame_mark(decision, first.frame), steps=first.steps)
-        for assignment in assignments:  # the outcome will name this id, and the steps have left with the prompt
+        marks = [_mark(decision, path) for path in dict.fromkeys([first.frame, first.path])]
+        id = effects.tell(message, to, reply_to=manager, mark=marks, steps=first.steps)
+        for assignment in assignments:  # the outcome will name this id, and the steps have left with the message
             assignment.message_id, assignment.steps = id, {}
+            decision.work.put(assignment)
+    for assignment in changes.timers:
+        due = TimerDue(seed=decision.state.info.seed, assignment=assignment.key)
+        assignment.message_id = effects.tell(due, manager, delay=max((assignment.until or 0) - decision.now(), 0))
+        decision.work.put(assignment)
     for trigger in changes.redelivered:
         effects.tell(trigger, manager, steps=changes.redelivered_steps)
-    for frame in changes.interrupted_frames:
-        effects.cancel(_frame_mark(decision, frame))
+    for trigger in changes.reminders:
+        effects.tell(trigger, manager)
+    for path in changes.interrupted:
+        effects.cancel(_mark(decision, path))
 
 
 def _put_run(decision: Decision, effects: Effects, saved: dict[str, Any]) -> None:
@@ -81,11 +99,15 @@ def _put_run(decision: Decision, effects: Effects, saved: dict[str, Any]) -> Non
         if decision.changes.frees_conversation:
             records.put_conversation(effects, state.info, busy=False)
         return _close(effects, state.info, ending, decision.turn.app.retention)
-    at_work = [assignment for assignment in state.tasks.values() if assignment.message_id]
+    work = decision.work
+    at_work = [each for each in islice(work.each(AT_WORK), _SHOWN) if each.kind != "hook"]
     progress["active"] = [assignment.member for assignment in at_work]
-    if len(state.tasks) > len(at_work):  # otherwise nothing is nested, and all paths are empty
-        progress["paths"] = [assignment.path for assignment in at_work]
-    records.put_run(effects, saved["info"], "waiting" if state.requests else "running", **progress)
+    if any(paths := [assignment.path for assignment in at_work]):
+        progress["paths"] = paths
+    if waits := list(islice(work.each(WAITS), _SHOWN)):
+        progress["waits"] = [{"signal": each.name or None, "until": each.until, "key": each.key} for each in waits]
+    waiting = work.requests or (waits and not at_work)
+    records.put_run(effects, saved["info"], "waiting" if waiting else "running", **progress)
 
 
 def _progress(saved: dict[str, Any]) -> dict[str, Any]:
@@ -104,9 +126,9 @@ def _close(effects: Effects, info: RunInfo, ending: Ending, retention: float | N
         expiry.delete_scope(scope)
 
 
-def _frame_mark(decision: Decision, frame: str) -> str:
+def _mark(decision: Decision, path: str) -> str:
     # Not the run's own mark: a failed run still hears what its interrupted members had finished.
-    return f"{decision.scope}/{decision.state.info.run_id}:{frame}"
+    return f"{decision.scope}/{decision.state.info.run_id}:{path}"
 
 
 def _open_request(effects: Effects, info: RunInfo, request: Request) -> None:

@@ -12,16 +12,22 @@ from ..._agents.view import Line, View
 from ..._messages import ChatMessage
 from ..._models.output import parse_output
 from ..._models.protocol import Model
+from ..._patterns.team import Recording
 from ..stored import names
 from ..stored.events import Emitter, public
 from ..stored.transcript import Span, select
 from .decision import Decision
 
 
+class HandOver(BaseException):
+    """A hook is about to wait for a model, and must not hold up the rest of the run. No hook may swallow this."""
+
+
 class RunningTeam:
     """One frame of a decision, behind the `Team` protocol."""
 
-    def __init__(self, decision: Decision, frame_id: str) -> None:
+    def __init__(self, decision: Decision, frame_id: str, *, may_hand_over: bool = False) -> None:
+        self._may_hand_over = may_hand_over
         self._decision = decision
         self._id = frame_id
         self._frame = decision.state.frames[frame_id]
@@ -31,11 +37,37 @@ class RunningTeam:
         known = self._decision.turn.app.members
         return {name: known[name].description if name in known else "" for name in self._frame.members}
 
+    @property
+    def recording(self) -> Recording:
+        return self._decision.live.recordings.setdefault(self._id, Recording())
+
+    @property
+    def metadata(self) -> Mapping[str, JsonValue]:
+        return self._decision.state.metadata
+
+    def now(self) -> float:
+        return self._decision.now()
+
     def spans(self, viewer: str | None) -> list[Span]:
         return [*self._frame.inherited, Span(self._id, self._frame.start, self._decision.state.length, viewer)]
 
     async def history(self) -> Sequence[ChatMessage]:
         return tuple(View("", select(await self._decision.transcript(), self.spans(None)), "none").messages())
+
+    async def opening_history(self) -> Sequence[ChatMessage]:
+        frame = self._frame
+        lines = select(
+            await self._decision.transcript(), [*frame.inherited, Span(self._id, frame.start, frame.began, None)]
+        )
+        return tuple(View("", lines, "none").messages())
+
+    async def task(self) -> Sequence[ChatMessage]:
+        frame = self._frame
+        if not frame.handed:
+            return (await self.opening_history())[-1:]
+        return tuple(
+            entry.message for entry in (await self._decision.transcript())[frame.began - frame.handed : frame.began]
+        )
 
     def say(self, message: ChatMessage, *, to: str | None = None) -> None:
         self._decision.say(self._id, message, to)
@@ -56,6 +88,8 @@ class RunningTeam:
         output_type: type[BaseModel] | None = None,
         check: Callable[[Any], object] | None = None,
     ) -> Any:
+        if self._may_hand_over:
+            raise HandOver
         decision, state, team = self._decision, self._decision.state, self._frame.team
         agent = advisor if isinstance(advisor, ChatAgent) else ChatAgent(team, model=advisor)
         consultations = decision.turn.consultations

@@ -6,6 +6,8 @@ from runtime_core import MessageContext, Runtime
 
 from ..stored.transcript import Transcripts
 from .app_code import AppCode
+from .replay_mode import Replaying
+from .work_log import WorkLogs
 
 
 @dataclass
@@ -23,4 +25,9 @@ class ManagerTurn:
     runtime: Runtime
     ctx: MessageContext
     transcripts: Transcripts
+    work_logs: WorkLogs
     consultations: Consultations = field(default_factory=Consultations)
+
+    @property
+    def is_test(self) -> bool:
+        return isinstance(self.runtime, Replaying)

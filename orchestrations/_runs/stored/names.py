@@ -6,10 +6,11 @@ from hashlib import blake2b
 from runtime_core import AgentId
 
 APP, RUN, CONVERSATION, REQUEST = "retinue.app", "retinue.run", "retinue.conversation", "retinue.request"
+SIGNAL = "retinue.signal"
 TRANSCRIPT = "transcript"
 
 
-def _escaped(name: str) -> str:
+def escaped(name: str) -> str:
     return name.replace("%", "%25").replace("/", "%2F")
 
 
@@ -18,7 +19,7 @@ def digest(*parts: str, size: int = 8) -> str:
 
 
 def scope_of(conversation_id: str) -> str:
-    return "~" + _escaped(conversation_id)
+    return "~" + escaped(conversation_id)
 
 
 def manager(app: str, conversation_id: str) -> AgentId:
@@ -26,7 +27,7 @@ def manager(app: str, conversation_id: str) -> AgentId:
 
 
 def member_type(app: str, agent: str) -> str:
-    return f"{app}.{_escaped(agent)}"
+    return f"{app}.{escaped(agent)}"
 
 
 def member_key(scope: str, frame: str) -> str:
@@ -48,6 +49,11 @@ def events(run_id: str) -> str:
 
 def usage(run_id: str) -> str:
     return f"usage:{run_id}"
+
+
+def work_log(seed: str) -> str:
+    """By the seed, so that a retry goes on in the log of the run that it retries."""
+    return f"work:{seed}"
 
 
 def checkpoints(run_id: str) -> str:

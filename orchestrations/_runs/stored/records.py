@@ -23,6 +23,13 @@ ENDED = {"_ended": "yes"}
 BUSY = {"_busy": "yes"}
 
 
+class Waiting(BaseModel, frozen=True):
+    """A sleep, or a wait for the `signal` with this name. `until` is when its time is up."""
+
+    signal: str | None = None
+    until: float | None = None
+
+
 class RunStatus(BaseModel, frozen=True):
     """Times are seconds since the epoch."""
 
@@ -42,7 +49,9 @@ class RunStatus(BaseModel, frozen=True):
     waiting_for: str | None = None
     """Why an unfinished run cannot go on: a missing worker, coordinator or piece of code."""
     active: list[str] = Field(default_factory=list)
-    """The agents that have been asked for a turn."""
+    """The agents that have been asked for a turn, up to 50."""
+    waits: list[Waiting] = Field(default_factory=list)
+    """Up to 50 of its sleeps and waits for signals."""
     turns: int = 0
     usage: Usage = Usage()
     usage_by_agent: dict[str, Usage] = Field(default_factory=dict)

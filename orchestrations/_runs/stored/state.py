@@ -9,49 +9,64 @@ from ..._budget import Budget
 from ..._messages import ChatMessage, Usage
 from ..._requests import Answer, Question
 from ..._unknown_fields import remember_unknown, with_unknown
-from . import names
 from .transcript import Span, TranscriptEnd
-from .wire import Brief, MemberOutcome, RunInfo, Trigger
+from .wire import Brief, RunInfo, Trigger
 
 ROOT = ""
-TEAM, REVIEW = "team", "review"
-_WIDE = 16
+# What an assignment can wait for, besides the needs of its member's turn.
+TEAM = "team"  # its nested team, which is at work
+REVIEW = "review"  # a person, who has its `draft`
+OTHERS = "others"  # the rest of its `SpeakAll`; its own messages are in `draft`
+OUTSIDE = "outside"  # a timer, a signal or an answer
 
 
-def reply_slot(member: str, repeat: int) -> str:
-    return f"{member}\0{repeat}" if repeat else member
+class Stored(BaseModel):
+    @classmethod
+    def load(cls, saved: Mapping[str, Any]) -> Self:
+        """Fields that a later release added are kept, for `dump`."""
+        try:
+            return cls.model_validate(saved, extra="forbid")  # far quicker than looking for such fields
+        except ValidationError:
+            return remember_unknown(cls.model_validate(saved, extra="ignore"), saved)
+
+    def dump(self, exclude: set[str] | None = None) -> dict[str, Any]:
+        return with_unknown(self, self.model_dump(exclude_defaults=True, exclude=exclude))
 
 
-def member_of(slot: str) -> str:
-    return slot.partition("\0")[0]
+class Assignment(Stored):
+    """Something that has been decided on and is not finished. Its key is `turn:member`.
 
+    It is a `member`'s turn, or that of a `tool`'s agent; a `sleep`, a `signal` or an `ask`, which have no member; or a
+    `hook` of a nested team's pattern that runs in an actor of its own, whose member is that team.
+    """
 
-class Assignment(BaseModel):
-    """A member's turn that has been decided on and is not finished. Its key is `turn:member`."""
-
+    kind: Literal["member", "tool", "sleep", "signal", "ask", "hook"] = "member"
     frame: str
     turn: str
     member: str
     brief: Brief
+    step: str = ""
+    """The pattern's own key for it, if it is one of `Steps`."""
+    place: int = 0
+    """Its position in a `SpeakAll`."""
+    repeat: bool = False
+    """Whether that `SpeakAll` has named its member before."""
+    caller: tuple[str, str] | None = None
+    """If a tool call waits for it: the key of the assignment that made the call, and the name of that need."""
+    name: str = ""
+    """Of its signal or its hook."""
+    until: float | None = None
+    """When its timer falls due."""
     message_id: str = ""
-    """Set while its prompt is out."""
+    """Set while its prompt is out, or its timer is set."""
     waiting: list[str] = Field(default_factory=list)
-    """The names of its open needs; or `team` while its nested team works, or `review`."""
+    """The names of its member's open needs, or one of the constants above."""
     steps: dict[str, bytes] = Field(default_factory=dict)
     paid: list[str] = Field(default_factory=list)
     """The steps whose usage release 1.0 has added to `RunState.usage`."""
     answers: dict[str, Answer] = Field(default_factory=dict)
     draft: list[ChatMessage] = Field(default_factory=list)
-    """The member's messages, while a person reviews them."""
-    caller: tuple[str, str] | None = None
-    """If the member is used as a tool: the key of the assignment that called it, and the name of that call."""
-    repeat: int = 0
-    """How often its `SpeakAll` had named the member before."""
-
-    @property
-    def slot(self) -> str:
-        """Where its messages wait in `Frame.replies`."""
-        return reply_slot(self.member, self.repeat)
+    """Messages that have not joined the history yet."""
 
     @property
     def key(self) -> str:
@@ -60,10 +75,10 @@ class Assignment(BaseModel):
     @property
     def path(self) -> str:
         """The end of its actor's key. A member that may be at work twice over has an actor for each assignment."""
-        return self.key if self.caller or self.repeat else self.frame
+        return self.key if self.caller or self.step or self.repeat or self.kind == "hook" else self.frame
 
 
-class Frame(BaseModel):
+class Frame(Stored):
     """A team at work. A nested team's frame is stored under the key of the assignment that started it."""
 
     team: str
@@ -77,13 +92,28 @@ class Frame(BaseModel):
     """Where in the transcript the team's history begins."""
     began: int = 0
     """Where the team's work in this run begins."""
+    handed: int = 0
+    """How many of the entries before `began` are the task that it was handed."""
     turns: int = 0
-    replies: dict[str, list[ChatMessage] | None] | None = None
-    """Set during a `SpeakAll`, by `reply_slot`."""
+    gathering: int = 0
+    """During a `SpeakAll`, how many replies it asked for."""
     partial: bool = False
+    has_steps: bool = False
+    """Whether its pattern has returned `Steps`."""
+    beside_others: bool = False
+    """Whether other parts of the run may be at work while it is."""
+    replies: dict[str, list[ChatMessage] | None] | None = None
+    """Where release 1.0 kept the replies of a `SpeakAll`."""
 
 
-class OpenRequest(BaseModel):
+class Signal(Stored):
+    """One that has come before anything waits for it."""
+
+    name: str
+    value: JsonValue = None
+
+
+class OpenRequest(Stored):
     question: Question
     frame: str
     task: str | None = None
@@ -97,7 +127,7 @@ class Ending(BaseModel):
     error: str | None = None
 
 
-class RunState(BaseModel):
+class RunState(Stored):
     """The conversation's latest run. A failed one stays whole, so that a retry can go on from it."""
 
     info: RunInfo
@@ -121,6 +151,19 @@ class RunState(BaseModel):
     tasks: dict[str, Assignment] = Field(default_factory=dict)
     """The unfinished assignments, by key."""
     requests: dict[str, OpenRequest] = Field(default_factory=dict)
+    signals: dict[str, Signal] = Field(default_factory=dict)
+    signal_count: int = 0
+    task_length: int = 0
+    """How many messages the run's task has."""
+    has_steps: bool = False
+    """Whether any of its patterns has returned `Steps`."""
+    skipped: float = 0.0
+    """Seconds that a test has made pass."""
+    log_start: int | None = None
+    """If `frames`, `tasks`, `requests`, `signals` and `held` are in the run's work log: where they begin there."""
+    log_length: int = 0
+    log_writer: str = ""
+    """A random id of the turn that last wrote to that log."""
     ending: Ending | None = None
     held: list[Trigger] = Field(default_factory=list)
     """What a failed run could not handle, or got afterwards."""
@@ -129,48 +172,11 @@ class RunState(BaseModel):
     paid: list[str] = Field(default_factory=list)
     """Those of them whose usage release 1.0 has added to `usage`."""
 
-    @classmethod
-    def load(cls, saved: Mapping[str, Any]) -> Self:
-        """Fields that a later release added are kept, for `dump`."""
-        try:
-            return cls.model_validate(saved, extra="forbid")  # far quicker than looking for such fields
-        except ValidationError:
-            return remember_unknown(cls.model_validate(saved, extra="ignore"), saved)
-
-    def dump(self) -> dict[str, Any]:
-        return with_unknown(self, self.model_dump(exclude_defaults=True))
-
     @property
     def transcript_end(self) -> TranscriptEnd:
         return TranscriptEnd(self.length, self.tip)
 
-    def assignment_of(self, outcome: MemberOutcome) -> Assignment | None:
-        """None if the run no longer expects this outcome."""
-        for assignment in self.tasks.values():
-            if assignment.message_id == outcome.message_id and (
-                names.member_type(self.info.app, assignment.member) == outcome.actor_type
-            ):
-                return assignment
-        return None
 
-    def remove_frame(self, id: str) -> tuple[list[str], list[str]]:
-        """Forget a nested team and all that is inside it. Returns the frames and the requests that went."""
-        if not self.frames.pop(id, None):
-            return [], []
-        frames, requests = [id], [request for request, asked in self.requests.items() if asked.frame == id]
-        for request in requests:
-            del self.requests[request]
-        for key in [key for key, assignment in self.tasks.items() if assignment.frame == id]:
-            del self.tasks[key]
-            inner_frames, inner_requests = self.remove_frame(key)
-            frames += inner_frames
-            requests += inner_requests
-        return frames, requests
-
-    def keeps_checkpoint(self) -> bool:
-        """Whether the turn that is ending gets one.
-
-        A checkpoint holds all the replies of a `SpeakAll`, so a wide one gets it only when its open turns halve.
-        """
-        left = len(self.tasks) - 1
-        return left.bit_count() <= 1 or all(len(frame.replies or ()) <= _WIDE for frame in self.frames.values())
+def is_under_way(saved: Mapping[str, Any]) -> bool:
+    """Whether a saved state or a checkpoint has teams at work."""
+    return bool(saved.get("frames")) or saved.get("log_start") is not None

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, JsonValue
 
 from runtime_core import TypeSubscription
 
-from ..._agents.turn import Delegation
+from ..._agents.turn import Delegation, SignalWait
 from ..._agents.view import ToolHistory
 from ..._budget import Budget
 from ..._messages import ChatMessage, Usage
@@ -82,6 +82,33 @@ class Answered(BaseModel):
     expired: bool = False
 
 
+class Signalled(BaseModel):
+    __message_name__ = "retinue.Signalled"
+
+    seed: str
+    name: str
+    value: JsonValue = None
+
+
+class TimerDue(BaseModel):
+    """The time of a sleep, or of a wait for a signal, is up."""
+
+    __message_name__ = "retinue.TimerDue"
+
+    seed: str
+    assignment: str
+    early: bool = False
+    """Whether a test makes the time pass."""
+
+
+class Continue(BaseModel):
+    """More prompts are due than one turn sends."""
+
+    __message_name__ = "retinue.Continue"
+
+    seed: str
+
+
 class Brief(BaseModel):
     """What a member is to see and be told in one turn."""
 
@@ -120,6 +147,16 @@ class Prompt(BaseModel):
     deltas: bool = True
 
 
+class Deliberate(BaseModel):
+    """Asks for one hook of a nested team's pattern to be run in an actor of its own."""
+
+    __message_name__ = "retinue.Deliberate"
+
+    state: dict[str, Any]
+    """The run's state, with that team's frame alone."""
+    assignment: dict[str, Any]
+
+
 class Report(BaseModel):
     """How a member's turn ended: with messages, with needs, or with an error."""
 
@@ -128,6 +165,9 @@ class Report(BaseModel):
     messages: list[ChatMessage] = Field(default_factory=list)
     questions: dict[str, Question] = Field(default_factory=dict)
     delegations: dict[str, Delegation] = Field(default_factory=dict)
+    waits: dict[str, SignalWait] = Field(default_factory=dict)
+    decided: dict[str, Any] | None = None
+    """From a hook that ran in an actor of its own: what it did, and its action."""
     error: str | None = None
     stop_reason: str = "error"
     steps: dict[str, bytes] = Field(default_factory=dict)
@@ -146,7 +186,7 @@ class MemberOutcome(BaseModel):
     report: Report
 
 
-Trigger = Begin | MemberOutcome | Answered
+Trigger = Begin | MemberOutcome | Answered | Signalled | TimerDue | Continue
 """A message that makes a manager decide what its run does next."""
 
 
