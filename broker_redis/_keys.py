@@ -8,7 +8,7 @@ SHARDS = 1
 
 # A name that ends in ':' is followed by what its comment says.
 KEYS = {
-    "META": "meta",  # hash: format, shards, epoch, pulse, and `calm`: until when no silent host counts as dead
+    "META": "meta",  # hash: format, shards, epoch, and the times that lua/fleet.lua and lua/upgrade.lua keep
     "ABSENT": "absent",  # never written: a Cluster refuses scripts that declare it while their slot moves
     "SCOPE": "s:",  # scope; hash of its actors' records, and of all else that it owns
     "OWNED": "owned",  # sorted set of `scope/field`: the fields of all scopes, but for marks and tries

@@ -62,7 +62,8 @@ class Requests:
             case b"outdated":
                 return OlderHostsAlive(
                     f"An older Retinue still runs the namespace {self._endpoint.keys.namespace!r} ({detail}): "
-                    "upgrade its workers and coordinators first, then clients, commands and gateways."
+                    "upgrade its workers and coordinators first, then clients, commands and gateways. "
+                    "A program that hosts actors must register one before it does anything else."
                 )
             case b"deleted":
                 return scope_deleted(detail)

@@ -7,7 +7,7 @@
 -- uses logs: tell_watchers
 -- uses claim: claim_again, leases_of, wake
 -- uses fleet: keep_pulse
--- uses upgrade: asks_to_host, older_hosts, raise_format
+-- uses upgrade: only_connects, raise_format_if_allowed
 
 local KEEP_BATCH_MS = 7 * 24 * 3600 * 1000
 local KEEP_REPLIES_MS = 3600 * 1000
@@ -32,25 +32,18 @@ if repeated then -- it holds up the process's heartbeats, so it counts as one
   call('ZADD', BEATS, 'XX', int(now), process)
 end
 
--- A host raises an older format at once. Any other process does so only when no older host is alive.
-local in_the_way, unsure
+local batch, older_hosts, too_soon = cmsgpack.unpack(ARGV[3]), nil, false
 if format and format < FORMAT then
-  in_the_way, unsure = older_hosts(tonumber(meta[3]) or 0)
-  if unsure then
+  older_hosts, too_soon = raise_format_if_allowed(batch, tonumber(meta[3]) or 0)
+  if too_soon and not only_connects(batch) then
     return redis.error_reply('TRYAGAIN hosts of an older release may be about to come back')
-  elseif not in_the_way then
-    raise_format()
   end
 end
 
-for i, operation in ipairs(cmsgpack.unpack(ARGV[3])) do
+for i, operation in ipairs(batch) do
   local name = operation[1]
-  if in_the_way and asks_to_host(operation) then
-    in_the_way = nil
-    raise_format()
-  end
-  if in_the_way and name ~= 'denied' then
-    results[i] = refusal('outdated', in_the_way)
+  if older_hosts and name ~= 'denied' then
+    results[i] = refusal('outdated', older_hosts)
     to_store[i] = results[i]
   elseif repeated and operations[name] then
     results[i], to_store[i] = repeated[i], repeated[i]

@@ -98,11 +98,12 @@ class ChatAgent(Agent):
             server._prepare()
 
     async def _respond(self, turn: AgentTurn) -> list[ChatMessage]:
-        tools, specs = self._tools, self._specs
+        tools, specs, of_servers = self._tools, self._specs, list[str]()
         if self._servers:
             offered = await asyncio.gather(*(server._tools() for server in self._servers))
             tools = self._by_name([*tools.values(), *(tool for each in offered for tool in each)])
             specs = [tool.spec for tool in tools.values()]
+            of_servers = await asyncio.gather(*(server._instructions() for server in self._servers))
         signals = {signal.name for signal in turn.signals}
         if clash := signals & tools.keys():
             raise ConfigurationError(f"The team has its own tool {min(clash)!r}: rename that of {self.name!r}.")
@@ -111,11 +112,13 @@ class ChatAgent(Agent):
         window = Window(turn, self.model, self._middleware, self.context_tokens, summaries)
         runner = ToolRunner(turn, tools, self._middleware, self.max_result_chars)
         loop = ToolLoop(turn, window, runner, specs, output_type, self.max_tool_rounds)
-        return await loop.run(self._opening(turn, output_type))
+        return await loop.run(self._opening(turn, output_type, of_servers))
 
-    def _opening(self, turn: AgentTurn, output_type: type[BaseModel] | None) -> list[ChatMessage]:
+    def _opening(
+        self, turn: AgentTurn, output_type: type[BaseModel] | None, of_servers: Sequence[str]
+    ) -> list[ChatMessage]:
         form = format_instructions(output_type) if output_type else ""
-        system = "\n\n".join(filter(None, (self.instructions, turn.instructions, form)))
+        system = "\n\n".join(filter(None, (self.instructions, *of_servers, turn.instructions, form)))
         seen = turn.view.for_model()
         return [ChatMessage(role="system", content=system), *seen] if system else seen
 

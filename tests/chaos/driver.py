@@ -6,7 +6,7 @@ import json
 import random
 import time
 from collections import Counter
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, nullcontext, suppress
 
 from broker_redis import LocalRedis, RedisRuntime
 from orchestrations import Client, RequestClosed
@@ -48,12 +48,12 @@ class Load:
         except (RetinueError, TimeoutError) as error:
             self.problems.append(f"{id}: {error!r}")
 
-    async def follow(self, run):
+    async def follow(self, run, *, answered_elsewhere=False):
         seen = Counter()
         async for event in run.events():
             seen[event.type] += event.type in ("run_started", "message", "request", "answer", "run_ended")
             if event.request:
-                with suppress(RequestClosed):  # the count of answers still shows one that is missing
+                with suppress(RequestClosed) if answered_elsewhere else nullcontext():
                     await run.answer(event.request.id, approve=True)
         result, status = await run.get(), await run.status()
         said = [

@@ -10,7 +10,7 @@ import pytest
 
 from broker_redis._keys import Keys
 from orchestrations import Client
-from runtime_core import ConfigurationError
+from runtime_core import BrokerUnavailable, ConfigurationError
 from runtime_core._envelope import FORMAT
 from tests.chaos.checker import check, check_records
 from tests.chaos.cut_short import read_back
@@ -83,7 +83,7 @@ async def test_a_fleet_is_upgraded_under_load_and_every_run_goes_on(fleet, old, 
         assert {status.state for status in listed} >= {"completed", "waiting"}
         runs = [await load.client.run(f"run-{number}") for number in numbers]
         async with asyncio.timeout(120):
-            endings = await asyncio.gather(*map(load.follow, runs))
+            endings = await asyncio.gather(*(load.follow(run, answered_elsewhere=True) for run in runs))
 
     ended = {f"run-{n}": (PATTERNS[n % len(PATTERNS)], ending) for n, ending in zip(numbers, endings, strict=True)}
     tool_calls = [json.loads(line) for line in (fleet.folder / "tools.jsonl").read_text().splitlines()]
@@ -97,6 +97,22 @@ async def test_a_fleet_is_upgraded_under_load_and_every_run_goes_on(fleet, old, 
     assert (await load.runtime.store.dead_letters()).items == []
     await unhosted.host(load.runtime)
     assert (await (await Client(load.runtime).run("queued")).get(timeout=60)).content == "Begun."
+
+
+async def test_a_new_client_waits_out_the_reprieve_of_older_hosts_that_are_only_silent(
+    fleet, old, stored_format, redis_runtime, redis_url, namespace
+):
+    await (await fleet.start("worker", APP, env=old)).kill()
+    meta = Keys(namespace)["META"]
+    seconds, _ = await ask(redis_url, "TIME")
+    reprieve_ends = (int(seconds) + 3600) * 1000  # as after an outage, only longer
+    await ask(redis_url, "HSET", meta, "calm", reprieve_ends)
+
+    with pytest.raises(BrokerUnavailable, match="may be about to come back"):
+        await (await redis_runtime(outage_timeout=2.5)).store.processes()
+    assert (await stored_format(), int(await ask(redis_url, "HGET", meta, "wait_ends"))) == (1, reprieve_ends)
+    await unhosted.host(await redis_runtime())
+    assert await stored_format() == FORMAT
 
 
 @pytest.mark.parametrize("ending", ["terminate", "kill"])

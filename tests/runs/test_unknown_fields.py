@@ -1,9 +1,11 @@
 """During a deploy, old code takes turns on state that new code wrote. It must not erase what it does not know."""
 
+from collections import deque
 from dataclasses import dataclass
+from typing import Annotated
 
 import pytest
-from pydantic import AliasChoices, BaseModel, Field, model_validator
+from pydantic import AfterValidator, AliasChoices, BaseModel, Field, model_validator
 
 from orchestrations import (
     App,
@@ -124,7 +126,7 @@ async def test_a_runs_own_state_keeps_what_a_later_release_added(host, runtime):
     assert (await runtime.store.document("retinue.run", "r")).body["info"]["later"] == 2
 
 
-@dataclass
+@dataclass(slots=True)
 class Line:
     item: str
 
@@ -133,6 +135,11 @@ class Mixed(BaseModel):
     by_number: dict[int, OldOrder | None] = {}
     line: Line | None = None
     total: int = Field(0, validation_alias=AliasChoices("sum", "total"))
+
+
+class Sorted(BaseModel):
+    orders: Annotated[list[OldOrder], AfterValidator(lambda orders: sorted(orders, key=lambda each: each.number))]
+    queue: deque[OldOrder]
 
 
 class Migrating(BaseModel):
@@ -149,6 +156,11 @@ class Migrating(BaseModel):
     [
         (Mixed, {"by_number": {"1": {"number": 1, "new": 1}}, "line": {"item": "a", "new": 2}, "total": 0}, None),
         (Mixed, {"sum": 5}, {"by_number": {}, "line": None, "total": 5}),
+        (
+            Sorted,
+            {"orders": [{"number": 2, "refunded": True}, {"number": 1}], "queue": [{"number": 3, "new": 1}]},
+            {"orders": [{"number": 1}, {"number": 2, "refunded": True}], "queue": [{"number": 3, "new": 1}]},
+        ),
         (Migrating, {"sum": 5}, {"total": 5}),
     ],
 )
