@@ -183,12 +183,13 @@ async def test_a_changed_list_of_tools_is_offered_in_later_turns(transport, answ
 
 async def test_a_server_that_is_down_at_first_use_is_waited_for(start, unused_tcp_port, caplog):
     server = MCPServer(url=f"http://127.0.0.1:{unused_tcp_port}/mcp", prefix="x_")
-    run = await start(ChatAgent("a", model=ScriptedModel(call("x_pid"), last), tools=[server]))
+    run = await start(ChatAgent("a", model=(model := ScriptedModel(call("x_pid"), last)), tools=[server]))
     await eventually(lambda: "Waiting up to 60 s" in caplog.text)
     async with listening(unused_tcp_port) as process:
         assert (await run.get()).content == str(process.pid)
         about, text = (await server._instructions()).splitlines()
         assert ("begin with x_" in about, text) == (True, "Ask for the pid first.")
+        assert model.requests[0].messages[0].content.endswith(text)
 
 
 async def test_the_wait_for_a_server_ends(answer, unused_tcp_port):
