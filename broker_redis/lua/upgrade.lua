@@ -1,7 +1,8 @@
--- Raising a namespace to this release's format. Older data is read as it is, so only the number changes.
+-- Raising a namespace to this release's format. Older data is read as it is, and only added to lists.
 -- Every batch of an older process then fails its format check, and heartbeats hand its leases to others.
 --
 -- uses prelude: call, int, now, queries
+-- uses older: begin_listing
 -- uses fleet: is_connected, is_outdated
 -- offers: only_connects, raise_format_if_allowed
 
@@ -68,6 +69,7 @@ local function raise_format_if_allowed(batch, last_pulse)
   end
   call('HSET', META, 'format', FORMAT)
   call('HDEL', META, 'wait_began', 'wait_ends')
+  begin_listing()
 end
 
 -- The batch has raised the format by the time that this runs.
