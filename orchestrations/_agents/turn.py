@@ -12,6 +12,7 @@ from runtime_core import ConfigurationError, MessageContext, Runtime
 from .._callables import resolved
 from .._models.protocol import ToolSpec
 from .._requests import Answer, Question
+from .._tenants import Lane
 from .spending import Spending
 from .view import View
 
@@ -54,6 +55,7 @@ class AgentTurn:
     place: str
     """Names this turn for good: through crashes, pauses and retries, and differently in a fork."""
     view: View
+    lane: Lane
     spending: Spending
     metadata: Mapping[str, JsonValue]
     emit: Callable[..., None]

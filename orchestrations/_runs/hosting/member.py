@@ -21,6 +21,7 @@ from ..._agents.view import Line, View
 from ..._errors import BudgetExceeded, describe
 from ..._messages import Usage
 from ..._requests import Question
+from ..._tenants import Lane
 from ..stored import names
 from ..stored.events import Emitter
 from ..stored.transcript import Entry, TranscriptEnd, Transcripts, select
@@ -94,6 +95,7 @@ class MemberActor(BaseAgent):
             run_id=prompt.run_id,
             scope=scope,
             name=prompt.turn,
+            lane=Lane(prompt.tenant, prompt.priority),
             place=f"{prompt.seed}/{prompt.turn}:{name}",
             view=View(name, lines + [Line(message) for message in brief.extra], brief.tool_history, brief.hidden_tools),
             metadata=prompt.metadata,

@@ -118,5 +118,7 @@ def _prompt(decision: Decision, assignment: Assignment, tail: list[Any], spent: 
         budget=state.budget,
         spent=spent,
         metadata=state.metadata,
+        tenant=state.info.tenant,
+        priority=state.info.priority,
         deltas=state.frames[assignment.frame].deltas,
     )

@@ -112,6 +112,7 @@ class RunningTeam:
             scope=decision.scope,
             name=name,
             spending=spending,
+            lane=state.info.lane,
             place=f"{state.info.seed}/{name}",
             view=View(agent.name, [Line(message) for message in messages]),
             metadata=state.metadata,

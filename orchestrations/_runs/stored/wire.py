@@ -12,6 +12,7 @@ from ..._budget import Budget
 from ..._messages import ChatMessage, Usage
 from ..._models.protocol import ToolSpec
 from ..._requests import Answer, Question
+from ..._tenants import Lane, Priority
 from . import names
 from .transcript import Span
 
@@ -32,8 +33,16 @@ class RunInfo(BaseModel, frozen=True, extra="allow"):
     created: float
     retry_of: str | None = None
     fork_of: str | None = None
+    tenant: str | None = None
+    priority: Priority = "normal"
+    version: str | None = None
+    """Of the app. Only an operator's move changes it."""
     earlier_tries: list[str] = Field(default_factory=list)
     """The runs before `retry_of` that this one goes on from, the oldest first."""
+
+    @property
+    def lane(self) -> Lane:
+        return Lane(self.tenant, self.priority)
 
     @property
     def tries(self) -> list[str]:
@@ -145,6 +154,8 @@ class Prompt(BaseModel):
     """What counts against the budget besides the run's own counters."""
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
     deltas: bool = True
+    tenant: str | None = None
+    priority: Priority = "normal"
 
 
 class Deliberate(BaseModel):
@@ -201,6 +212,7 @@ class RunEnded(BaseModel, frozen=True):
     orchestration: str
     state: Literal["completed", "failed", "cancelled"]
     stop_reason: str
+    tenant: str | None = None
 
     @staticmethod
     def subscription(app: str, actor_type: str) -> TypeSubscription:

@@ -1,0 +1,53 @@
+"""Whose work a run is, what share of the fleet it gets, and what an app allows a tenant."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple, TypeAlias
+
+from pydantic import BaseModel, Field
+
+from runtime_core import ConfigurationError
+
+Priority: TypeAlias = Literal["high", "normal", "low"]
+
+_WEIGHTS: dict[Priority, float] = {"high": 8.0, "normal": 1.0, "low": 1 / 8}
+
+
+class Lane(NamedTuple):
+    """The work of one tenant at one priority. Lanes that all have work are served in proportion to their weights."""
+
+    tenant: str | None = None
+    priority: Priority = "normal"
+
+    @property
+    def name(self) -> str:
+        """Empty for the lane of work that has neither a tenant nor a priority."""
+        return "" if self == Lane() else f"{self.priority}:{self.tenant or ''}"
+
+    @property
+    def weight(self) -> float:
+        return _WEIGHTS[self.priority]
+
+
+class TenantLimits(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """What one tenant may use of an app.
+
+    At most `runs` of its runs have agents at work, and the others wait for their turn. Once it has spent `tokens` or
+    `cost` in a `period` of so many seconds, its runs fail with the stop reason `tenant_budget`, and can be retried
+    in the next.
+    """
+
+    runs: int | None = Field(None, ge=1, le=1000)
+    tokens: int | None = Field(None, ge=0)
+    cost: float | None = Field(None, ge=0)
+    period: float = Field(86_400.0, ge=1, le=366 * 86_400)
+
+
+LimitsByTenant: TypeAlias = TenantLimits | Callable[[str], TenantLimits | None] | None
+
+
+def limits_of(limits: LimitsByTenant, tenant: str | None) -> TenantLimits | None:
+    """A run without a tenant has none."""
+    found = None if tenant is None else limits(tenant) if callable(limits) else limits
+    if not isinstance(found, TenantLimits | None):
+        raise ConfigurationError(f"tenant_limits must give a TenantLimits(...) or None, not {found!r}.")
+    return found
