@@ -4,11 +4,12 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import msgpack
 
 from runtime_core import BrokerUnavailable
-from runtime_core._broker import Backlog, HandBack, Lease, Listener, ProcessInfo, StoredDocument
+from runtime_core._broker import DOING, Backlog, HandBack, Lease, Listener, ProcessInfo, StoredDocument
 from runtime_core._writes import Guard, Write
 
 from ._endpoint import Endpoint
@@ -24,6 +25,13 @@ _WATCH = 30.0  # half the time for which Redis remembers a watcher
 def _document(stored: list[bytes]) -> StoredDocument:
     member, tags, body = stored
     return StoredDocument(member[16:].decode(), msgpack.unpackb(tags) or {}, body, int(member[:16]) / 1e6)
+
+
+def _process(id: bytes, silent: int, host: list[Any]) -> ProcessInfo:
+    name, types, _, slots, busy = host[:5]
+    stuck, jammed = host[6] if len(host) > 6 else (b"", False)
+    hosted = tuple(sorted(type.decode() for type in types))
+    return ProcessInfo(id.decode(), name.decode(), hosted, slots, busy, silent / 1000, stuck.decode(), jammed)
 
 
 async def _change(changed: asyncio.Future[None]) -> None:
@@ -145,13 +153,12 @@ class RedisBroker:
         return float(await self._session.request("throttle", name, rate, burst, amount, pause, patient=True))
 
     async def processes(self) -> list[ProcessInfo]:
-        return [
-            ProcessInfo(
-                id.decode(), name.decode(), tuple(sorted(t.decode() for t in types)), slots, busy, silent / 1000
-            )
-            for id, silent, (name, types, lease, slots, busy, *_) in await self._session.request("processes")
-            if silent <= lease
-        ]
+        found = await self._session.request("processes")
+        return [_process(id, silent, host) for id, silent, host in found if silent <= host[2]]
+
+    async def doing(self, actor: str) -> tuple[str, bytes]:
+        process, entry = await self._session.request("doing", actor, DOING)
+        return process.decode(), entry
 
     async def backlog(self) -> list[Backlog]:
         return [Backlog(type.decode(), *counts) for type, *counts in sorted(await self._session.request("backlog"))]

@@ -1,6 +1,7 @@
 """When a process asks for turns, and what it does with those that it gets."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 from runtime_core._broker import Claim, Lease, Listener
@@ -57,15 +58,21 @@ class Claims:
             self._must_reconcile = False
             data = self._batches.pack("reconcile", self.types, self._listener.leases())
             operations.append(Operation(data, self._on_missed))
-        slots = self._listener.free_slots()
+        slots, quotas = self._listener.free_slots(), self._listener.quotas()
         # With no free slot, a claim passes a wake-up on to another process.
-        if self.types and (self._woken or (slots and (self._may_have_work or has_others))):
+        if self.types and (self._woken or (slots and (has_others or self._can_take_more(quotas)))):
             self.types.append(self.types.pop(0))  # each type has its turn to go first
-            likely = [name for name in self.types if name in self._may_have_work]
-            others = [name for name in self.types if name not in self._may_have_work]
-            self._may_have_work, self._woken = set(), False
-            operations.append(Operation(self._batches.pack("claim", slots, likely, others, new_id()), self._on_claims))
+            asked = self.types if quotas is None or self._woken else [name for name in self.types if quotas.get(name)]
+            likely = [name for name in asked if name in self._may_have_work]
+            others = [name for name in asked if name not in self._may_have_work]
+            self._may_have_work.difference_update(asked)
+            self._woken = False
+            claim = self._batches.pack("claim", slots, likely, others, new_id(), quotas or False)
+            operations.append(Operation(claim, self._on_claims))
         return operations
+
+    def _can_take_more(self, quotas: Mapping[str, int] | None) -> bool:
+        return any(quotas is None or quotas.get(name) for name in self._may_have_work.intersection(self.types))
 
     def _on_missed(self, signals: Any) -> None:
         for signal in signals if type(signals) is list else ():

@@ -8,7 +8,7 @@ from typing import Any
 
 from runtime_core import BrokerUnavailable, RetinueError
 from runtime_core._broker import Listener
-from runtime_core._envelope import new_id
+from runtime_core._envelope import FORMAT, new_id
 from runtime_core._writes import milliseconds
 
 from ._batches import Batches
@@ -178,7 +178,8 @@ class Session:
 
     async def _beat(self) -> None:
         listener, types = self._listener, self.claims.types
-        host = types and (listener.name, types, milliseconds(self._lease), listener.slots, listener.busy())
+        load = listener.slots, listener.busy()
+        host = types and (listener.name, types, milliseconds(self._lease), *load, FORMAT, listener.trouble())
         seen = self._replies.take_last_seen()
         try:
             epoch, joined = await self.request("beat", host or False, seen, new_id(), patient=True)

@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from runtime_core.internal import running
+
 T = TypeVar("T")
 
 
@@ -17,8 +19,13 @@ async def resolved(value: T | Awaitable[T]) -> T:
 
 async def call(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Await `fn`, or run it off the event loop if it is synchronous."""
-    if inspect.iscoroutinefunction(fn):
-        return await fn(*args, **kwargs)
+    async with running(f"the function {getattr(fn, '__name__', type(fn).__name__)!r}"):
+        if inspect.iscoroutinefunction(fn):
+            return await fn(*args, **kwargs)
+        return await _in_thread(fn, args, kwargs)
+
+
+async def _in_thread(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     # A thread per call: a pool would let blocked calls hold up others, and the exit of the process.
     outcome: Future[Any] = Future()
 

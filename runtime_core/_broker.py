@@ -7,6 +7,8 @@ from typing import NamedTuple, Protocol
 from ._writes import Guard, Write
 
 PENDING = b""  # in a journal: a call that has left and has no reply yet
+DOING = "a:"  # the journal entry for an activity that has lasted
+EVIDENCE = "b:"  # the journal entry for a message's part in the deaths of processes
 
 
 class Lease(NamedTuple):
@@ -43,9 +45,28 @@ class StoredDocument(NamedTuple):
     time: float
 
 
+def roughly(seconds: float) -> str:
+    """A duration for reports. It grows in steps, so that whoever prints each new report does not print one a second."""
+    if seconds >= 3600:
+        return f"over {seconds // 3600:.0f} h"
+    unit, amount = ("min", seconds / 60) if seconds >= 60 else ("s", seconds)
+    steps = (50, 40, 30, 20, 15, 10, 5, 2, 1)
+    return next((f"over {step} {unit}" for step in steps if amount >= step), "under 1 s")
+
+
+class Trouble(NamedTuple):
+    """What a process says of itself with each heartbeat. See `ProcessInfo`."""
+
+    stuck: str = ""
+    jammed: bool = False
+
+
 @dataclass(frozen=True, slots=True)
 class ProcessInfo:
-    """A process that hosts actors. `silent_for` is the age of its heartbeat, in seconds."""
+    """A process that hosts actors. `silent_for` is the age of its heartbeat, in seconds.
+
+    `stuck` says what has been in users' code for too long, if anything. If that stops all its work, it is `jammed`.
+    """
 
     id: str
     name: str
@@ -53,6 +74,8 @@ class ProcessInfo:
     slots: int
     busy: int
     silent_for: float
+    stuck: str = ""
+    jammed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +97,11 @@ class Listener(Protocol):
     def busy(self) -> int: ...
 
     def free_slots(self) -> int: ...
+
+    def quotas(self) -> Mapping[str, int] | None:
+        """The most that each type may take of the free slots. None if any type may take them all."""
+
+    def trouble(self) -> Trouble: ...
 
     def leases(self) -> list[Lease]: ...
 
@@ -162,6 +190,9 @@ class Broker(Protocol):
     async def throttle(self, name: str, rate: float, burst: float, amount: float, pause: float) -> float: ...
 
     async def processes(self) -> list[ProcessInfo]: ...
+
+    async def doing(self, actor: str) -> tuple[str, bytes]:
+        """The process that holds the actor's lease, and its journal's entry `DOING`. Each may be empty."""
 
     async def backlog(self) -> list[Backlog]: ...
 

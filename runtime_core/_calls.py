@@ -8,6 +8,7 @@ from typing import Any
 from ._addresses import AgentId
 from ._broker import PENDING, Broker
 from ._cancellation import CancellationToken
+from ._doing import Doing
 from ._encoder import Encoder, OutgoingMessage
 from ._envelope import FORMAT, Envelope, decode_envelope, new_id
 from ._errors import (
@@ -46,6 +47,15 @@ def _overdue(recipient: AgentId, timeout: float) -> CallTimeout:
 def _time_out(waiter: asyncio.Future[bytes | RetinueError], recipient: AgentId, timeout: float) -> None:
     if not waiter.done():
         waiter.set_result(_overdue(recipient, timeout))
+
+
+async def _reply(turn: Turn, callee: AgentId, waiter: asyncio.Future[bytes | RetinueError]) -> bytes | RetinueError:
+    turn.callees.append(name := str(callee))
+    try:
+        async with Doing(f"the reply of {name}", "call"):
+            return await waiter
+    finally:
+        turn.callees.remove(name)
 
 
 class Calls:
@@ -161,8 +171,7 @@ class Calls:
                     await journal.send_call(call_id, await self._write(recipient, envelope, [*lease.marks, *marks]))
                 if token:
                     self._link(token, waiter, marks[0])
-                with turn.engine.waiting(turn, str(recipient)):
-                    reply = await waiter
+                reply = await _reply(turn, recipient, waiter)
             finally:
                 timer.cancel()
                 journal.open_calls.remove(call_id)

@@ -3,16 +3,21 @@
 import asyncio
 import contextvars
 import logging
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
 from typing import Any
 
-from ._broker import Broker, Claim, Lease
+from ._activities import Activity
+from ._broker import Broker, Claim, Lease, Trouble
 from ._calls import Calls
 from ._encoder import Encoder
+from ._evidence import Evidence
 from ._instances import Instances
 from ._intervention import Interventions
+from ._lookout import Lookout
 from ._observer import Observers
+from ._slots import Slots
+from ._trials import Trials
 from ._turn import Turn
 from ._writes import Cancel, Guard
 
@@ -55,23 +60,31 @@ class Engine:
         self._restore = restore
         self._spawn = spawn
         self._reported: set[str] = set()
-        self._busy = 0
-        self._suspect: Turn | None = None
+        self._slots = Slots(slots, instances.factories)
+        self._lookout = Lookout(self.turns, self._slots, encoder.limits.stuck, broker.poll)
+        self._trials = Trials(self.turns, encoder.limits.crashes)
         self._needed: set[str] = set()  # in a drain: the actors without which a step here cannot end
         self._lent = 0  # the claims that a drain may still make in search of them
 
     def busy(self) -> int:
-        return self._busy
+        return self._slots.busy
 
     def free_slots(self) -> int:
-        return max(0, self.slots - self._busy) if self.claiming else self._lent
+        return self._slots.free() if self.claiming else self._lent
+
+    def quotas(self) -> Mapping[str, int] | None:
+        return self._slots.quotas() if self.claiming else None
+
+    def trouble(self) -> Trouble:
+        return self._lookout.trouble
 
     def leases(self) -> list[Lease]:
         return [turn.claim.lease for turn in self.turns.values()]
 
     def on_claim(self, claim: Claim) -> None:
-        self._busy += 1
         self.turns[claim.lease.token] = turn = Turn(self, claim)
+        self._slots.take(turn)
+        self._lookout.keep_looking(turn.loop)
         if not self.claiming:
             self._lent = max(0, self._lent - 1)
             if claim.lease.actor not in self._needed:
@@ -111,39 +124,33 @@ class Engine:
             self._reported.add(reason)
             logger.warning("A message for %s waits for a process with other code. %s", actor, reason)
 
-    def admit_suspect(self, turn: Turn) -> bool:
-        """Suspects run one at a time, so that only the guilty one reaches the limit of crashes."""
-        if turn.claim.crashes < max(1, self.encoder.limits.crashes // 2):
-            return True
-        first = self._suspect = self._suspect or turn
-        # What the first one waits for must run beside it, or neither would end.
-        needed = turn.claim.lease.actor in first.callees or first.claim.lease.actor in turn.journal.envelope.chain
-        return first is turn or needed
+    def watch(self, turn: Turn, evidence: Evidence) -> None:
+        self._trials.watch(turn, evidence)
+
+    def must_ask(self, turn: Turn) -> bool:
+        return bool(self._trials.watches) and turn.handling
+
+    async def ask_to_proceed(self, turn: Turn) -> None:
+        await self._trials.ask_to_proceed(turn)
+
+    def activity_changed(self, turn: Turn, activity: Activity) -> None:
+        if not turn.handling:  # a task that its handler left behind
+            return
+        if activity.kind in ("call", "permit"):
+            self._slots.follow_activities(turn)
+            self.broker.poll()
+        if turn.reported:
+            self._lookout.report(turn)
 
     def give_up_slot(self, turn: Turn) -> None:
-        if turn.has_slot:
-            turn.has_slot = False
-            self._busy -= 1
+        if self._slots.give_up(turn):
             self.broker.poll()
-
-    @contextmanager
-    def waiting(self, turn: Turn, callee: str) -> Iterator[None]:
-        """A turn that waits for a call holds no slot, since the callee may need it."""
-        turn.callees.append(callee)
-        self.give_up_slot(turn)
-        try:
-            yield
-        finally:
-            turn.callees.remove(callee)
-            if not turn.callees and turn.handling:
-                turn.has_slot = True
-                self._busy += 1
 
     def finished(self, turn: Turn) -> None:
         self.give_up_slot(turn)
         del self.turns[turn.claim.lease.token]
-        if self._suspect is turn:
-            self._suspect = None
+        if self._trials.watches:
+            self._trials.finished(turn)
 
     async def drain(self, timeout: float | None) -> None:
         """Let the turns in flight finish. Those that outlast `timeout` go back to their queues."""
@@ -177,7 +184,7 @@ class Engine:
         """They may be hosted only here. Claims are by type, so other actors that come along are handed back."""
         absent = self._needed - {turn.claim.lease.actor for turn in self.turns.values()}
         hosted = any(actor.partition("/")[0] in self.instances.factories for actor in absent)
-        self._lent = max(0, self.slots - self._busy) if hosted else 0
+        self._lent = max(0, self.slots - self.busy()) if hosted else 0
         self.broker.poll()
 
     async def _wait(self, timeout: float) -> None:

@@ -227,6 +227,15 @@ class Journal:
                 written = asyncio.ensure_future(self._broker.progress(self.claim.lease, {}, self.take_emitted()))
                 written.add_done_callback(self._flushed)
 
+    def note(self, name: str, value: bytes) -> asyncio.Future[bool] | None:
+        """Store an entry of the engine's own. Nobody has to await it. None if the turn is over."""
+        if not self.closed:
+            with suppress(BrokerUnavailable):
+                written = asyncio.ensure_future(self._broker.progress(self.claim.lease, {name: value}, []))
+                written.add_done_callback(self._flushed)
+                return written
+        return None
+
     def _flushed(self, written: asyncio.Future[bool]) -> None:
         if written.cancelled():
             return

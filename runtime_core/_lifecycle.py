@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import Any, ClassVar, Self
 
 from ._broker import Broker
+from ._child_tasks import guard_child_tasks
 from ._encoder import Encoder
 from ._engine import Engine
 from ._errors import ConfigurationError
@@ -90,6 +91,7 @@ class Lifecycle:
         Every turn gets a copy of the context variables as they are now. Starting a started runtime changes nothing.
         """
         self._check_loop()
+        guard_child_tasks(asyncio.get_running_loop())
         if not self._engine.claiming:
             self._engine.claiming, self._engine.context = True, contextvars.copy_context()
         return self._spawn(self._host())
@@ -155,6 +157,8 @@ class Lifecycle:
                 "This runtime is in use on another event loop: make one runtime for each loop, or close it there first."
             )
         self._loop, self._connecting = current, asyncio.Lock()
+        if self._engine.claiming:
+            guard_child_tasks(current)
         if self.distributed and self._connected:  # as after `asyncio.run`, which ended the connection's tasks
             self._connected = False
             self._chores.clear()

@@ -22,7 +22,9 @@ class Limits:
     call_timeout: float = 300.0
     tries: int = 5  # of a one-way message whose handler raises
     retry_delay: float = 0.25  # doubles with every try
-    crashes: int = 6  # of processes that were handling one message
+    crashes: int = 6  # of processes that were handling one message, before it can be found guilty
+    stall: float = 60.0  # for which a process whose event loop is blocked keeps its turns
+    stuck: float = 30.0  # in one tool, function or handler, after which the process reports the turn as stuck
 
     def __post_init__(self) -> None:
         for limit in fields(self):

@@ -8,9 +8,10 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import Context, ContextVar
 from typing import Any, Protocol
 
+from ._activities import Activities, Activity
 from ._actor import Actor
 from ._addresses import AgentId
-from ._broker import Broker, Claim, HandBack
+from ._broker import DOING, EVIDENCE, Broker, Claim, HandBack
 from ._context import MessageContext
 from ._dead_letters import dead_letter
 from ._encoder import Encoder, describe
@@ -26,6 +27,7 @@ from ._errors import (
     SerializationError,
     TurnInterrupted,
 )
+from ._evidence import Evidence
 from ._instances import Instances
 from ._intervention import Interventions
 from ._journal import Journal
@@ -50,9 +52,13 @@ class TurnHost(Protocol):
     observers: Observers
     context: Context
 
-    def admit_suspect(self, turn: "Turn") -> bool: ...
+    def watch(self, turn: "Turn", evidence: Evidence) -> None: ...
 
-    def waiting(self, turn: "Turn", callee: str) -> AbstractContextManager[None]: ...
+    def must_ask(self, turn: "Turn") -> bool: ...
+
+    async def ask_to_proceed(self, turn: "Turn") -> None: ...
+
+    def activity_changed(self, turn: "Turn", activity: Activity) -> None: ...
 
     def give_up_slot(self, turn: "Turn") -> None: ...
 
@@ -74,11 +80,17 @@ class Turn:
         self.engine = engine
         self.claim = claim
         self.agent: Actor | None = None
-        self.has_slot = True
+        self.type = claim.lease.actor.partition("/")[0]
+        self.loop = asyncio.get_running_loop()
+        self.activities = Activities(claim.lease.actor, self.loop.time())
+        self.held: Activity | None = None  # while `Trials` keeps it from going on
+        self.reported: tuple[str, float] | None = None  # the activity that its journal names, and since when
+        self.child_tasks: set[asyncio.Task[Any]] = set()
         self.callees: list[str] = []
         self.handling = False
         self.abandoned = False
         self._replying = False
+        self._evidence = (EVIDENCE,) if claim.crashes else ()  # a turn that ends by itself is no longer suspected
         self._context: MessageContext | None = None
         self._interruption = "cancelled" if claim.cancelled else ""
         self.task = asyncio.create_task(self._run(), context=engine.context.copy())
@@ -111,7 +123,7 @@ class Turn:
         """Left alone, this process would hold the lease for as long as it lives. No wait: the loop may be ending."""
         self.abandoned = True
         with suppress(RetinueError):
-            hand_back = HandBack(self._backoff(), describe(error), failed=True)
+            hand_back = HandBack(self._backoff(), describe(error), failed=True, forget=self._evidence)
             released = asyncio.ensure_future(self.engine.broker.release(self.claim.lease, hand_back))
             released.add_done_callback(lambda done: done.cancelled() or done.exception())
 
@@ -135,13 +147,13 @@ class Turn:
             unsettled = HandlerFailed(f"{claim.failures} turns for this message could not be settled: see the logs.")
             return await self._bury(envelope, unsettled, answer=claim.failures == engine.encoder.limits.tries)
         if not self._interruption and claim.crashes:
-            if claim.crashes >= engine.encoder.limits.crashes:
-                died = HandlerFailed(f"{claim.crashes} processes died while handling this message.")
-                return await self._bury(envelope, died)
-            if not engine.admit_suspect(self):
-                return await self._hand_back(
-                    HandBack(random.randint(100, 1000), "waits to be tried apart from other suspects")
-                )
+            evidence = Evidence.of(claim, engine.encoder.limits.crashes)
+            if verdict := evidence.verdict(engine.encoder.limits.crashes):
+                return await self._bury(envelope, HandlerFailed(verdict))
+            engine.watch(self, evidence)
+        if claim.journal.get(DOING):  # of an earlier try
+            self.journal.note(DOING, b"")
+        self.activities.message_type = envelope.type_name
         try:
             with self._observed(envelope):
                 await self._commit(*await self._handle(envelope))
@@ -167,11 +179,13 @@ class Turn:
         engine, actor = self.engine, self.claim.lease.actor
         if self._interruption:
             raise TurnInterrupted
-        message = self._read(envelope)
         self._context = MessageContext(envelope, self.journal)
         current_turn.set(self)
         self.handling = True
         try:
+            if engine.must_ask(self):
+                await engine.ask_to_proceed(self)
+            message = self._read(envelope)
             self.agent = agent = await engine.instances.take(actor, self.claim.state)
             value = await agent.on_message(message, self._context)
             state = await engine.instances.snapshot(agent)
@@ -286,6 +300,7 @@ class Turn:
         await self._hand_back(HandBack(milliseconds(CODE_POLL * random.uniform(0.5, 1)), reason, blocked=True))
 
     async def _hand_back(self, hand_back: HandBack) -> None:
+        hand_back = hand_back._replace(forget=[*hand_back.forget, *self._evidence])
         try:
             await self.engine.broker.release(self.claim.lease, hand_back)
         except RetinueError as error:

@@ -1,10 +1,13 @@
 """What Retinue's other packages need of the core, beyond its public names. It may change in any release."""
 
+from ._addresses import AgentId
 from ._broker import ProcessInfo
 from ._codec import pack, unpack
+from ._doing import running, waiting_for_provider, waiting_without_slot
 from ._effects import LONGEST_DELAY
 from ._errors import TurnInterrupted
 from ._log_reader import LogReader
+from ._lookout import Lasting
 from ._observer import ObservedTurn, Observer, Observers
 from ._runtime import Runtime
 
@@ -13,12 +16,16 @@ __all__ = [
     "ObservedTurn",
     "Observer",
     "ProcessInfo",
+    "doing",
     "log_reader",
     "observers",
     "pack",
+    "running",
     "take_over",
     "this_process",
     "unpack",
+    "waiting_for_provider",
+    "waiting_without_slot",
     "was_interrupted",
 ]
 
@@ -46,4 +53,11 @@ def was_interrupted(error: BaseException) -> bool:
 def this_process(runtime: Runtime) -> ProcessInfo:
     """What `store.processes()` says of this runtime, without asking the broker."""
     engine, types = runtime._engine, tuple(sorted(runtime._instances.factories))
-    return ProcessInfo(runtime._broker.process_id, runtime.name, types, engine.slots, engine.busy(), 0.0)
+    load = engine.slots, engine.busy()
+    return ProcessInfo(runtime._broker.process_id, runtime.name, types, *load, 0.0, *engine.trouble())
+
+
+async def doing(runtime: Runtime, actor: AgentId) -> tuple[str, Lasting | None]:
+    """The id of the process in which the actor takes a turn, if any, and what that turn has been doing for long."""
+    process, entry = await (await runtime._connect()).doing(str(actor))
+    return process, Lasting.read(entry) if entry else None

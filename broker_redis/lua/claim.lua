@@ -84,8 +84,9 @@ local function set_aside(type, actor, problem)
 end
 
 -- `likely` types may have work; the `others` are read only if this batch gave them some.
+-- `quotas`, if given, has the most that each type may take.
 -- Returns the claims, and the types that may have more.
-function operations.claim(slots, likely, others, nonce)
+function operations.claim(slots, likely, others, nonce, quotas)
   local claims, more, size = {}, {}, 0
   if not call('ZSCORE', BEATS, process) then
     return { claims, more } -- nobody would reclaim its leases; its next heartbeat joins again
@@ -97,7 +98,7 @@ function operations.claim(slots, likely, others, nonce)
   end
   local lot = math.min(slots, lot_size(likely))
   for _, type in ipairs(likely) do
-    local wanted = size < LARGEST_ANSWER and lot - #claims or 0
+    local wanted = size < LARGEST_ANSWER and math.min(lot - #claims, quotas and (quotas[type] or 0) or lot) or 0
     local entries = wanted > 0 and read_ready(type, wanted) or {}
     for _, entry in ipairs(entries) do
       local granted, claim = true, nil

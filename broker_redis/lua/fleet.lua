@@ -1,5 +1,5 @@
 -- Heartbeats: they renew all of a process's leases, reclaim those of others, and fire timers.
--- A host is { name, types, lease in ms, slots, busy slots, format }.
+-- A host is { name, types, lease in ms, slots, busy slots, format, { what is stuck, whether that stops it } }.
 --
 -- uses prelude: GROUP, call, cancelled, int, next_timer, now, operations, process, queries, reads, spend
 -- uses leases: delete_retired, hand_back, owned
@@ -87,7 +87,6 @@ function queries.beat(host, seen_reply, new_epoch)
   end
   local joined = false
   if host then
-    host[6] = FORMAT
     call('HSET', HOSTS, process, cmsgpack.pack(host))
     joined = call('ZADD', BEATS, int(now), process) == 1
   end

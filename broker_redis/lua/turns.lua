@@ -1,6 +1,6 @@
 -- What the holder of a lease can do. A lease is { actor, token, mail id, marks }.
 --
--- uses prelude: QUEUE, STATE, TRIES, call, operations, read_hash, reads, refusal, split
+-- uses prelude: QUEUE, STATE, TRIES, call, operations, queries, read_hash, reads, refusal, split
 -- uses owning: disown, is_leftover, own
 -- uses resting: end_rest, rest
 -- uses leases: count_tries, holder_of, owned, requeue, retire
@@ -71,4 +71,9 @@ end
 
 function reads.journal(actor)
   return is_leftover(select(2, split(actor)), QUEUE, actor) and {} or read_hash(JOURNAL .. actor)
+end
+
+function queries.doing(actor, entry)
+  local holder = holder_of(call('HGET', SCOPE .. select(2, split(actor)), QUEUE .. actor))
+  return { holder or '', holder and call('HGET', JOURNAL .. actor, entry) or '' }
 end

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from runtime_core.internal import waiting_for_provider, waiting_without_slot
+
 from .._errors import ContextOverflow, ModelError, ModelRefused, describe
 from .._messages import Usage
 from .._models.fallback import FallbackModel
@@ -94,7 +96,7 @@ class _Call:
     attempt: str | None = None
 
     async def run(self, request: ModelRequest, middleware: Sequence[Middleware]) -> ModelResponse:
-        proceed: Callable[[ModelRequest], Awaitable[ModelResponse]] = self._until_answered
+        proceed: Callable[[ModelRequest], Awaitable[ModelResponse]] = self._wait_for_answer
         if middleware:
             ctx = ModelContext(run_id=self.turn.run_id, agent=request.agent, metadata=self.turn.metadata)
             for each in reversed(middleware):
@@ -103,6 +105,10 @@ class _Call:
         if response.usage is self.spent:
             return response
         return response.model_copy(update={"usage": self.spent or Usage()})
+
+    async def _wait_for_answer(self, request: ModelRequest) -> ModelResponse:
+        async with waiting_for_provider(f"the model {_name(self.model)!r}"):
+            return await self._until_answered(request)
 
     async def _until_answered(self, request: ModelRequest) -> ModelResponse:
         await self.turn.spending.check_budget()
@@ -135,7 +141,8 @@ class _Call:
             response = await self._attempt(model, request)
         else:
             reservation = Reservation(self.turn.runtime, limit, model, request)
-            await reservation.wait()
+            async with waiting_without_slot(f"the rate limit {limit.name or _name(model)!r}"):
+                await reservation.wait()
             try:
                 response = await self._attempt(model, request)
             except ModelError as error:
@@ -175,6 +182,12 @@ async def _through(
     if not isinstance(response, ModelResponse):
         raise TypeError(f"{type(middleware).__name__}.on_model_call must return a ModelResponse.")
     return response
+
+
+def _name(model: Model) -> str:
+    first = model.models[0] if isinstance(model, FallbackModel) else model
+    name = getattr(first, "model", None)
+    return name if isinstance(name, str) else type(first).__name__  # an object's repr may hold a key
 
 
 def _unheard(text: str) -> None:

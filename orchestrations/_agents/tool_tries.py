@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+from runtime_core.internal import running
+
 from .._errors import describe
 from .._messages import ToolCall
 from .._tools.base import BaseTool, ToolFailed, UnusableResult
@@ -37,7 +39,8 @@ class Tries:
         proceed: Callable[[dict[str, Any]], Awaitable[str]] = partial(self._until_done, ctx)
         for each in reversed(middleware):
             proceed = partial(_through, each, self.tool.name, ctx, proceed)
-        return await proceed(arguments)
+        async with running(f"the tool {self.tool.name!r}"):
+            return await proceed(arguments)
 
     async def _until_done(self, ctx: CallContext, arguments: dict[str, Any]) -> str:
         tool, failures = self.tool, 0

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
-from .._broker import Backlog, HandBack, Lease, Listener, ProcessInfo, StoredDocument
+from .._broker import DOING, Backlog, HandBack, Lease, Listener, ProcessInfo, StoredDocument
 from .._envelope import new_id
 from .._errors import RetinueError, WorkCancelled
 from .._limits import Limits
@@ -57,7 +57,9 @@ class MemoryBroker:
     def _claim(self) -> None:
         self._polling = False
         while self.listener and self.listener.free_slots():
-            type = next((type for type in self.namespace.ready if type in self.types), None)
+            quotas = self.listener.quotas()
+            allowed = self.types if quotas is None else {type for type in self.types if quotas.get(type)}
+            type = next((type for type in self.namespace.ready if type in allowed), None)
             if type is None:
                 return
             claim = self.namespace.claim(type, self)
@@ -173,10 +175,14 @@ class MemoryBroker:
 
     async def processes(self) -> list[ProcessInfo]:
         return [
-            ProcessInfo(id, host.name, tuple(sorted(process.types)), host.slots, host.busy(), 0.0)
+            ProcessInfo(id, host.name, tuple(sorted(process.types)), host.slots, host.busy(), 0.0, *host.trouble())
             for id, process in self.namespace.processes.items()
             if (host := process.listener) and process.types
         ]
+
+    async def doing(self, actor: str) -> tuple[str, bytes]:
+        box = self.namespace.mailboxes.get(actor)
+        return (box.holder.process_id, box.journal.get(DOING, b"")) if box and box.holder else ("", b"")
 
     async def backlog(self) -> list[Backlog]:
         counts = Counter(

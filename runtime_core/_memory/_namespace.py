@@ -21,6 +21,7 @@ from ._records import Records, matches
 class Process(Protocol):
     """A broker, as the namespace that it is connected to sees it."""
 
+    process_id: str
     listener: Listener | None
     types: set[str]
 

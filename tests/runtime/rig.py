@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 
 from broker_redis._broker import RedisBroker
 from broker_redis._endpoint import Endpoint
-from runtime_core._broker import HandBack
+from runtime_core._broker import HandBack, Trouble
 from runtime_core._errors import LeaseLost
 from runtime_core._memory import MemoryBroker, MemoryNamespace
 from runtime_core._writes import Guard, Mail
@@ -27,6 +27,12 @@ class Rig:
 
     def free_slots(self):
         return self.wanted
+
+    def quotas(self):
+        return None
+
+    def trouble(self):
+        return Trouble()
 
     def leases(self):
         return list(self.held.values())

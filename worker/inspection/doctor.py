@@ -20,7 +20,7 @@ async def diagnose(settings: Settings) -> list[Finding]:
         findings += await examine_server(settings.url(), settings.namespace)
         async with settings.runtime() as runtime:
             findings += await _hosts(runtime)
-            findings += [await _blocked(runtime), await _dead_letters(runtime)]
+            findings += [await _stuck(runtime), await _blocked(runtime), await _dead_letters(runtime)]
     except (BrokerUnavailable, ConfigurationError) as error:
         findings.append(Finding("connection", "problem", str(error)))
     return findings
@@ -53,6 +53,17 @@ async def _hosts(runtime: Runtime) -> list[Finding]:
     if not findings and not processes:
         return [Finding("hosts", "warning", "No process uses this namespace.", "Start one, or check --namespace.")]
     return findings or [Finding("hosts", "ok", f"{len(processes)} process(es) host all {len(hosted)} actor type(s).")]
+
+
+async def _stuck(runtime: Runtime) -> Finding:
+    troubled = sorted((each for each in await runtime.store.processes() if each.stuck), key=lambda p: not p.jammed)
+    if not troubled:
+        return Finding("stuck", "ok", "No turn is stuck.")
+    details = [f"{process.name}: {process.stuck}" for process in troubled[:_EXAMPLES]]
+    if more := len(troubled[_EXAMPLES:]):
+        details.append(f"So are turns in {more} more process(es).")
+    advice = "Give the tool a timeout=, or cancel its runs. If it is meant to take this long, raise Limits.stuck."
+    return Finding("stuck", "problem" if troubled[0].jammed else "warning", " ".join(details), advice)
 
 
 async def _blocked(runtime: Runtime) -> Finding:

@@ -21,6 +21,9 @@ async def show_workers(runtime: Runtime, json: bool) -> None:
             ("PROCESS", "BUSY", "HEARTBEAT", "HOSTS"),
             ((p.name, f"{p.busy}/{p.slots}", f"{p.silent_for:.1f} s ago", ", ".join(p.types)) for p in processes),
         )
+        for process in processes:
+            if process.stuck:
+                Screen().say((f"{process.name}: {process.stuck}", "yellow"))
     else:
         print("No process hosts anything in this namespace: start `retinue worker` and `retinue coordinator`.")
     if backlog:

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import aiohttp
 from aiohttp import web
 
 from runtime_core import ConfigurationError, RetinueError, Runtime
-from runtime_core.internal import observers
+from runtime_core.internal import observers, this_process
 
 from ..children import Child
 from ..settings import Address
@@ -22,9 +22,15 @@ _REDIS_PATIENCE = 2.0
 _CHILD_PATIENCE = aiohttp.ClientTimeout(total=_REDIS_PATIENCE + 2)
 
 
+class Readiness(NamedTuple):
+    """`hindrance` is why it cannot take turns, if it cannot. `stuck` has a line for each process with stuck turns."""
+
+    hindrance: str = ""
+    stuck: Sequence[str] = ()
+
+
 class Monitored(Protocol):
-    async def hindrance(self) -> str:
-        """Why it cannot take turns, or the empty string."""
+    async def readiness(self) -> Readiness: ...
 
     async def page(self) -> bytes:
         """Its metrics."""
@@ -41,7 +47,12 @@ class OneProcess:
             self._metrics = metrics.Metrics(runtime)
             observers(runtime).add(self._metrics)
 
-    async def hindrance(self) -> str:
+    async def readiness(self) -> Readiness:
+        process = this_process(self._runtime)
+        stuck = [f"{process.name}: {process.stuck}"] if process.stuck else []
+        return Readiness(await self._hindrance() or ("stuck" if process.jammed else ""), stuck)
+
+    async def _hindrance(self) -> str:
         if (phase := self._phase()) != "ready":
             return phase
         with suppress(RetinueError, TimeoutError):
@@ -64,23 +75,25 @@ class Family:
         self._children = children
         self._phase = phase
 
-    async def hindrance(self) -> str:
+    async def readiness(self) -> Readiness:
         if (phase := self._phase()) != "ready":
-            return phase
-        return "" if any(await self._ask("readyz")) else "no process is ready"
+            return Readiness(phase)
+        answers = await self._ask("readyz")
+        stuck = [line for _, text in answers for line in text.splitlines()[1:]]
+        return Readiness("" if any(ok for ok, _ in answers) else "no process is ready", stuck)
 
     async def page(self) -> bytes:
         from .metrics import Merged
 
-        return Merged(await self._ask("metrics")).render()
+        return Merged([text if ok else "" for ok, text in await self._ask("metrics")]).render()
 
-    async def _ask(self, path: str) -> list[str]:
-        async def ask(child: Child) -> str:
+    async def _ask(self, path: str) -> list[tuple[bool, str]]:
+        async def ask(child: Child) -> tuple[bool, str]:
             if child.address:
                 with suppress(aiohttp.ClientError, TimeoutError):
                     async with aiohttp.request("GET", f"http://{child.address}/{path}", timeout=_CHILD_PATIENCE) as got:
-                        return await got.text() if got.ok else ""
-            return ""
+                        return got.ok, await got.text()
+            return False, ""
 
         return await asyncio.gather(*map(ask, self._children))
 
@@ -93,8 +106,8 @@ async def serving(address: Address, monitored: Monitored) -> AsyncIterator[Addre
         return web.Response(text="alive\n")
 
     async def readyz(request: web.Request) -> web.Response:
-        hindrance = await monitored.hindrance()
-        return web.Response(text=f"{hindrance or 'ready'}\n", status=503 if hindrance else 200)
+        hindrance, stuck = await monitored.readiness()
+        return web.Response(text="\n".join([hindrance or "ready", *stuck, ""]), status=503 if hindrance else 200)
 
     async def metrics(request: web.Request) -> web.Response:
         if not _has_prometheus():

@@ -6,10 +6,12 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from runtime_core import AgentId, Runtime
-from runtime_core.internal import ProcessInfo
+from runtime_core.internal import ProcessInfo, doing
 
 from ..stored import names
 from ..stored.records import RunStatus
+
+_NAMED = 3  # members whose delays a status gives
 
 
 class Obstacle(NamedTuple):
@@ -43,7 +45,20 @@ async def find_obstacle(
     if status.app not in hosted:
         text = f"No coordinator hosts the app {status.app}: start `retinue coordinator`."
         return Obstacle(text, of_coordinator=True)
-    return Obstacle()
+    actors = [*members, ("Its manager", manager)]
+    delays = await asyncio.gather(*(_delay(runtime, name, actor, processes) for name, actor in actors))
+    return Obstacle(" ".join(list(dict.fromkeys(filter(None, delays)))[:_NAMED]) or None)
+
+
+async def _delay(runtime: Runtime, name: str, actor: AgentId, processes: Sequence[ProcessInfo]) -> str:
+    """Why the actor's turn takes long, or cannot begin."""
+    holder, lasting = await doing(runtime, actor)
+    if lasting:
+        return f"{name} has {lasting}."
+    hosts = [each for each in processes if (each.id == holder if holder else actor.type in each.types)]
+    if hosts and all(host.jammed for host in hosts):
+        return f"{name} waits for the process {hosts[0].name}. {hosts[0].stuck}"
+    return ""
 
 
 async def _missing_code(runtime: Runtime, manager: AgentId, members: Sequence[tuple[str, AgentId]]) -> str | None:
