@@ -21,7 +21,7 @@ OURS = {
     "streams": fleet.streams,
     "idle": fleet.idle,
 }
-MODULES = ("recovery", "parked", "limits")
+MODULES = ("recovery", "parked", "limits", "blocking")
 PEERS = {
     "autogen-latency": ("autogen", "rpc-latency"),
     "autogen-calls": ("autogen", "rpc-throughput"),

@@ -49,10 +49,15 @@ async def reply(messages):
     return TEXT
 
 
+async def echo(messages):
+    return messages[-1].content
+
+
 functions = [o.FunctionAgent(f"function-{name}", reply) for name in NAMES]
 chatters = [o.ChatAgent(f"chat-{name}", model=FixedModel(), instructions="Reply.") for name in NAMES]
 teams = [
     o.SequentialOrchestration(functions, name="functions"),
+    o.SequentialOrchestration([o.FunctionAgent("echoer", echo)], name="echo"),
     o.SequentialOrchestration(chatters, name="chain"),
     o.SequentialOrchestration([o.ChatAgent("slow", model=FixedModel(0.5))], name="slow-model"),
     *(

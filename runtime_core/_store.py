@@ -38,6 +38,11 @@ class Page(Generic[T]):
     next: str | None
 
 
+def cursor_of(document: Document) -> str:
+    """The `next` of a page that ends with this document. Cursors sort as their documents do."""
+    return f"{round(document.time * 1e6):016d}{document.id}"
+
+
 def _read(stored: StoredDocument) -> Document:
     return Document(stored.id, unpack(stored.body), stored.tags, stored.time)
 

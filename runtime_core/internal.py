@@ -1,22 +1,29 @@
 """What Retinue's other packages need of the core, beyond its public names. It may change in any release."""
 
+from typing import Any
+
 from ._addresses import AgentId
 from ._broker import ProcessInfo
 from ._codec import pack, unpack
 from ._doing import running, waiting_for_provider, waiting_without_slot
 from ._effects import LONGEST_DELAY
 from ._errors import TurnInterrupted
-from ._log_reader import LogReader
+from ._log_reader import BATCH, LogReader
 from ._lookout import Lasting
 from ._observer import ObservedTurn, Observer, Observers
 from ._runtime import Runtime
+from ._store import Document, cursor_of
 
 __all__ = [
     "LONGEST_DELAY",
+    "Document",
     "ObservedTurn",
     "Observer",
     "ProcessInfo",
+    "blocked_actors",
+    "cursor_of",
     "doing",
+    "log_piece",
     "log_reader",
     "observers",
     "pack",
@@ -38,6 +45,19 @@ def observers(runtime: Runtime) -> Observers:
 def log_reader(runtime: Runtime, scope: str, log: str, after: int) -> LogReader:
     """What `store.follow_log` stands on, for a reader that must know when it has caught up."""
     return LogReader(runtime._connect, scope, log, after)
+
+
+async def log_piece(runtime: Runtime, scope: str, log: str, after: int, limit: int) -> list[Any]:
+    """The first of the entries that `store.read_log` would give: as many as are small enough for one write."""
+    batch = await (await runtime._connect()).read_log(scope, log, after, min(limit, BATCH), False)
+    return [unpack(entry) for _, entry in batch]
+
+
+async def blocked_actors(runtime: Runtime) -> list[AgentId]:
+    """Those of which `store.blocked` gives a reason."""
+    broker = await runtime._connect()
+    types = [backlog.type for backlog in await broker.backlog() if backlog.blocked]
+    return [AgentId.from_str(actor) for type in types for actor in await broker.blocked_actors(type)]
 
 
 async def take_over(runtime: Runtime) -> None:

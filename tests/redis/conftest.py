@@ -7,6 +7,7 @@ import pytest
 from broker_redis import LocalRedis, RedisRuntime
 from broker_redis._keys import Keys
 from tests.redis.actors import Add, Total
+from tests.redis.meter import metered
 from tests.redis.servers import DAY, free_port
 from tests.support.fleet import Process
 from tests.support.proxy import Proxy
@@ -43,6 +44,12 @@ def start_server(stack):
 @pytest.fixture
 async def server(start_server):
     return await start_server()
+
+
+@pytest.fixture
+async def meter(server, stack, monkeypatch):
+    """Measures each script that runs on `server`."""
+    return await stack.enter_async_context(metered(server.url, monkeypatch))
 
 
 @pytest.fixture

@@ -8,10 +8,11 @@ from runtime_core import Runtime
 from ..._budget import Budget
 from ..._errors import RunConflict
 from ..._messages import ChatMessage
-from ..stored import names
+from ..stored import names, records
 from ..stored.state import is_under_way
 from ..stored.wire import RunInfo
-from .submission import create, new_info, new_start, read_task
+from .copying import ForkCopy
+from .submission import create, new_info, new_start, read_task, stored_already
 
 
 async def retry(runtime: Runtime, body: Mapping[str, Any], run_id: str | None, budget: Budget | None) -> RunInfo:
@@ -43,7 +44,6 @@ async def fork(
     budget: Budget | None,
 ) -> RunInfo:
     old = RunInfo.model_validate(body["info"])
-    scope = names.scope_of(old.conversation_id)
     task = [] if message is None else read_task(message)
     checkpoint = _choose(old.run_id, await _checkpoints(runtime, old), turn, bool(task))
     turn = _turns(checkpoint)
@@ -60,17 +60,12 @@ async def fork(
         orchestration=old.orchestration,
         fork_of=old.run_id,
     )
-    effects, new_scope = runtime.effects(), names.scope_of(info.conversation_id)
-    effects.require(names.CONVERSATION, info.conversation_id, holds=False)
-    effects.require(names.RUN, old.run_id)
-    effects.open_scope(new_scope)
-    for _, entry in await runtime.store.read_log(scope, names.TRANSCRIPT, limit=checkpoint.get("length", 0)):
-        effects.append(new_scope, names.TRANSCRIPT, entry)
-    if checkpoint.get("log_start") is not None:
-        for _, entry in await runtime.store.read_log(scope, names.work_log(old.seed), limit=checkpoint["log_length"]):
-            effects.append(new_scope, names.work_log(info.seed), entry)
-    start = new_start(info=info, task=task, budget=budget, metadata=body.get("metadata", {}), checkpoint=checkpoint)
-    return await create(runtime, start, effects)
+    metadata = await records.read_part(runtime, body, "metadata")
+    start = new_start(info=info, task=task, budget=budget, metadata=metadata, checkpoint=checkpoint)
+    copy = ForkCopy(runtime, old, info, checkpoint)
+    if effects := await copy.up_to_last_piece():
+        return await create(runtime, start.model_copy(update={"info": copy.new}), effects)
+    return await stored_already(runtime, info)
 
 
 def _turns(checkpoint: Mapping[str, Any]) -> int:

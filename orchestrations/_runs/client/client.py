@@ -18,8 +18,9 @@ from ..stored import names
 from ..stored.records import AppInfo, RunStatus, State
 from ..stored.wire import RunInfo
 from .callbacks import Callbacks
+from .listing import list_runs
 from .result import OrchestrationResult
-from .status import all_bodies, statuses
+from .status import all_bodies
 from .submission import create, is_id, new_info, new_start, read_task, read_typed_task
 
 
@@ -110,17 +111,7 @@ class Client:
         if state not in (None, *get_args(State)):
             raise ConfigurationError(f"A run's state is one of {', '.join(get_args(State))}, not {state!r}.")
         tags = self._tags(orchestration=orchestration, conversation=conversation_id)
-        # `blocked` is never stored: a run that cannot take a turn cannot write that either.
-        tags |= {"_ended": "no"} if state == "blocked" else {"state": state} if state else {}
-        found: list[RunStatus] = []
-        while True:
-            page = await self._runtime.store.documents(
-                names.RUN, tags, after=after, limit=limit - len(found), newest_first=True
-            )
-            current = await statuses(self._runtime, [document.body for document in page.items])
-            found += [status for status in current if state in (None, status.state)]
-            if not (after := page.next) or len(found) == limit:
-                return Page(found, after)
+        return await list_runs(self._runtime, tags, state, after, limit)
 
     async def requests(self, *, after: str | None = None, limit: int = 50) -> Page[Request]:
         """The open requests of all runs, the oldest first."""

@@ -71,7 +71,8 @@ class OrchestrationResult:
         if body["state"] == "cancelled":
             how = "reached its deadline" if body["stop_reason"] == "deadline" else "was cancelled"
             raise RunCancelled(f"The run {self.run_id!r} {how}.", body["stop_reason"])
-        result, transform = records.read_result(body["result"]), self._callbacks.output_transform
+        result = records.read_result(await records.read_part(self._runtime, body, "result"))
+        transform = self._callbacks.output_transform
         result = await resolved(transform(result)) if transform else result
         return result if as_type is None else read_output(as_type, result)
 
@@ -107,6 +108,7 @@ class OrchestrationResult:
         said = [entry.message for entry in entries if nested or entry.frame == ROOT]
         if unreported.may_have_any(body["state"], body):
             said += await unreported.unreported_calls(self._runtime, self._info, entries)
+        await self._body()  # a deletion between two reads must not look like a short transcript
         return [message.model_copy(update={"provider_data": {}}) for message in said]
 
     async def answer(

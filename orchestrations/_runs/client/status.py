@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from runtime_core import Runtime
-from runtime_core.internal import ProcessInfo
+from runtime_core.internal import Document, ProcessInfo
 
 from ..._requests import Request
 from ..stored import names, records
@@ -23,11 +23,15 @@ async def statuses(runtime: Runtime, bodies: Sequence[Mapping[str, Any]]) -> lis
 
 
 async def all_bodies(runtime: Runtime, kind: str, **tags: str) -> list[Any]:
-    found: list[Any] = []
+    return [document.body for document in await all_documents(runtime, kind, **tags)]
+
+
+async def all_documents(runtime: Runtime, kind: str, **tags: str) -> list[Document]:
+    found: list[Document] = []
     after = None
     while True:
         page = await runtime.store.documents(kind, tags, after=after)
-        found += [document.body for document in page.items]
+        found += page.items
         if not (after := page.next):
             return found
 

@@ -100,12 +100,16 @@ async def create(runtime: Runtime, start: Start, effects: Effects | None = None)
     info, effects = start.info, effects or runtime.effects()
     effects.open_scope(names.scope_of(info.conversation_id))
     effects.require(names.RUN, info.run_id, holds=False)
-    effects.require(names.CONVERSATION, info.conversation_id, records.BUSY, holds=False)
+    if not info.fork_of:  # a fork's conversation is new, or busy with the fork's own copy
+        effects.require(names.CONVERSATION, info.conversation_id, records.BUSY, holds=False)
     records.put_run(effects, info.model_dump(exclude_defaults=True), "queued")
     records.put_conversation(effects, info, busy=True)
     effects.tell(start, names.manager(info.app, info.conversation_id), mark=records.mark(info))
-    if await runtime.apply(effects):
-        return info
+    return info if await runtime.apply(effects) else await stored_already(runtime, info)
+
+
+async def stored_already(runtime: Runtime, info: RunInfo) -> RunInfo:
+    """After a refused write: the same run if it is there, or else a `RunConflict` that says why."""
     if existing := await runtime.store.document(names.RUN, info.run_id):
         stored = RunInfo.model_validate(existing.body["info"])
         if stored.digest == info.digest:

@@ -7,6 +7,7 @@ from runtime_core import AgentId
 
 APP, RUN, CONVERSATION, REQUEST = "retinue.app", "retinue.run", "retinue.conversation", "retinue.request"
 SIGNAL = "retinue.signal"
+RUN_PART = "retinue.run-part"
 TRANSCRIPT = "transcript"
 
 
@@ -20,6 +21,10 @@ def digest(*parts: str, size: int = 8) -> str:
 
 def scope_of(conversation_id: str) -> str:
     return "~" + escaped(conversation_id)
+
+
+def conversation_of(scope: str) -> str | None:
+    return scope[1:].replace("%2F", "/").replace("%25", "%") if scope.startswith("~") else None
 
 
 def manager(app: str, conversation_id: str) -> AgentId:

@@ -7,8 +7,10 @@ from pydantic import BaseModel, Field, JsonValue
 from pydantic_core import to_jsonable_python
 
 from runtime_core import Effects, Runtime
+from runtime_core.internal import pack
 
 from ..._agents.member import MemberInfo
+from ..._errors import NotFound
 from ..._messages import ChatMessage, Usage
 from ..._requests import Request
 from . import names
@@ -21,6 +23,9 @@ State: TypeAlias = Literal["queued", "running", "waiting", "blocked", "completed
 ENDS = ("completed", "failed", "cancelled")
 ENDED = {"_ended": "yes"}
 BUSY = {"_busy": "yes"}
+
+_UNLISTED = ("result", "metadata")  # parts of a run's document that its status does not show
+_LARGEST_UNLISTED = 4096  # bytes; a larger part has a document of its own, so that listing runs does not move it
 
 
 class Waiting(BaseModel, frozen=True):
@@ -77,8 +82,24 @@ def put_run(effects: Effects, info: Mapping[str, Any], state: State, **progress:
     conversation = info["conversation_id"]
     tags = {"app": info["app"], "orchestration": info["orchestration"], "conversation": conversation, "state": state}
     tags["_ended"], tags["_seed"] = "yes" if state in ENDS else "no", info["seed"]
-    body = {"info": info, "state": state, **progress}
-    effects.put_document(names.RUN, info["run_id"], body, scope=names.scope_of(conversation), tags=tags)
+    body, scope = {"info": info, "state": state, **progress}, names.scope_of(conversation)
+    for part in _UNLISTED:
+        if body.get(part) and len(pack(body[part], f"the run's {part}")) > _LARGEST_UNLISTED:
+            id = f"{part}:{info['run_id']}"
+            effects.put_document(names.RUN_PART, id, body[part], scope=scope, tags={"_seed": info["seed"]})
+            body[part] = id
+    effects.put_document(names.RUN, info["run_id"], body, scope=scope, tags=tags)
+
+
+async def read_part(runtime: Runtime, body: Mapping[str, Any], part: str) -> Mapping[str, Any]:
+    """A run's `result` or `metadata`. Its document holds either that map, or the id of the document that does."""
+    found = body.get(part, {})
+    if isinstance(found, str):
+        document = await runtime.store.document(names.RUN_PART, found)
+        if document is None or document.tags["_seed"] != body["info"]["seed"]:
+            raise NotFound(f"The run {body['info']['run_id']!r} has just expired or been deleted.")
+        found = document.body
+    return dict(found)
 
 
 async def read_run(runtime: Runtime, body: Mapping[str, Any]) -> RunStatus:
@@ -90,8 +111,8 @@ async def read_run(runtime: Runtime, body: Mapping[str, Any]) -> RunStatus:
     )
 
 
-def put_conversation(effects: Effects, info: RunInfo, *, busy: bool) -> None:
-    tags = {"_app": info.app, "_run": info.run_id, "_busy": "yes" if busy else "no"}
+def put_conversation(effects: Effects, info: RunInfo, *, busy: bool, **tags: str) -> None:
+    tags |= {"_app": info.app, "_run": info.run_id, "_busy": "yes" if busy else "no"}
     scope = names.scope_of(info.conversation_id)
     effects.put_document(names.CONVERSATION, info.conversation_id, None, scope=scope, tags=tags)
 

@@ -1,7 +1,9 @@
 """A conversation's one log of messages, and a process's bounded cache of such logs."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from cachetools import TTLCache
 
@@ -81,15 +83,23 @@ class Transcripts:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._cache: TTLCache[str, list[Entry]] = TTLCache(_CACHE_BYTES, _CACHE_SECONDS, getsizeof=_weight)
+        self._reading: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def load(self, scope: str, end: TranscriptEnd) -> list[Entry]:
         """At least the entries up to `end`, reading only those that the cache lacks. Do not change the list."""
-        length, writer = end
-        if not length:
+        if not end.length:
             return []
-        cached = self._cache.get(scope) or []
-        if len(cached) >= length and cached[length - 1].writer == writer:
+        if cached := self._cached(scope, end):
             return cached
+        async with self._reading.setdefault(scope, asyncio.Lock()):  # so that members who start together share one copy
+            return self._cached(scope, end) or await self._complete(scope, end.length)
+
+    def _cached(self, scope: str, end: TranscriptEnd) -> list[Entry]:
+        cached = self._cache.get(scope) or []
+        return cached if len(cached) >= end.length and cached[end.length - 1].writer == end.writer else []
+
+    async def _complete(self, scope: str, length: int) -> list[Entry]:
+        cached = self._cache.get(scope) or []
         known = len(cached) if len(cached) < length else 0
         if known:
             last, *fresh = await self._read(scope, known - 1, length)
