@@ -132,6 +132,7 @@ async def blocked():
 
         await apply_each(runtime, 2000, lambda effects, n: effects.tell(Note(TEXT), AgentId("counter", str(n))))
         await Outdated.register(runtime, "counter", lambda: Outdated("Outdated."))
+        await runtime.start()
         await until(lambda: has_blocked(2000))
         await asyncio.sleep(20)  # those that were blocked first have had shorter waits
         async with case(bench, "2,000 blocked actors, with their backlog") as found:

@@ -4,7 +4,7 @@
 -- uses owning: is_leftover
 -- offers: end_rest, list_resting, rest, try_blocked, try_soon_if_blocked
 
-local BLOCKED_PER_DELAY = 50 -- with more blocked actors of one type, each waits longer, so that their tries cost no more
+local BLOCKED_PER_DELAY = 25 -- with more blocked actors of one type, each waits longer, so that their tries cost no more
 local TRY_SOON_MS = 1000
 local PAGE = 250
 
@@ -18,7 +18,11 @@ local function rest(type, key, actor, delay, reason, blocked)
   call('HSET', key, QUEUE .. actor, '-')
   call('HSET', RESTING .. type, actor, (blocked and 'b' or 'r') .. reason)
   list_resting(type, actor, blocked)
-  set_timer('w' .. actor, blocked and delay * math.max(call('ZCARD', BLOCKED .. type) / BLOCKED_PER_DELAY, 1) or delay)
+  local crowding = blocked and call('ZCARD', BLOCKED .. type) / BLOCKED_PER_DELAY or 0
+  if crowding > 1 then -- on a whole second, so that many tries share their batches
+    delay = math.ceil((now + delay * crowding) / 1000) * 1000 - now
+  end
+  set_timer('w' .. actor, delay)
 end
 
 local function end_rest(type, actor)
