@@ -137,6 +137,10 @@ class Journal:
         for name, result in (envelope.steps or {}).items() if envelope.kind != "response" else ():
             self.entries.setdefault(STEP + name, result)
 
+    def detach(self) -> None:
+        """Its turn has ended, so there is nothing left to interrupt."""
+        self._interrupt = lambda why: None
+
     def steps(self) -> dict[str, bytes]:
         return {name[len(STEP) :]: result for name, result in self.entries.items() if name.startswith(STEP)}
 

@@ -118,6 +118,10 @@ class Turn:
             self._hand_back_unawaited(error)
         finally:
             self.engine.finished(self)
+        # In a reference cycle, the turn would keep its message and its writes until the next garbage collection.
+        current_turn.set(None)
+        if hasattr(self, "journal"):
+            self.journal.detach()
 
     def _hand_back_unawaited(self, error: BaseException) -> None:
         """Left alone, this process would hold the lease for as long as it lives. No wait: the loop may be ending."""

@@ -1,6 +1,7 @@
 """What it costs to list, read and fork runs does not grow with what the caller did not ask for."""
 
 import asyncio
+import gc
 import tracemalloc
 
 import pytest
@@ -116,3 +117,17 @@ async def test_a_process_holds_one_copy_of_a_transcript_however_many_turns_load_
 
     assert [len(entries) for entries in loaded] == [100] * 3
     assert peak < 1.25 * 100 * len(LARGE)
+
+
+async def test_finished_turns_free_their_messages_without_a_garbage_collection(client):
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(20):
+            await (await client.submit("s", LARGE)).get()
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+    assert held < 30 * len(LARGE)  # the member's cache has each task once
