@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from orchestrations import ChatAgent, ChatMessage, NotFound, RunConflict, ToolContext
+from orchestrations import ChatAgent, ChatMessage, NotFound, RunConflict, ToolContext, workflow
 from orchestrations._runs.client import copying
 from orchestrations.testing import ScriptedModel, call
 from tests.runs.cast import adds, chain
@@ -100,6 +100,25 @@ async def test_a_copy_of_a_conversation_that_is_deleted_meanwhile_is_dropped(run
     with pytest.raises(RunConflict, match="deleted"):
         await run.fork(message="y", run_id="f")
     assert await runtime.store.read_log("~f", "transcript") == []
+
+
+async def test_a_repeated_fork_of_a_workflow_goes_on_in_the_middle_of_its_work_log(host, halfway):
+    spoke = []
+    a = adds("a", spoke)
+
+    @workflow(members=[a])
+    async def long(flow, task):
+        await asyncio.gather(*(flow.sleep(0) for _ in range(600)))
+        return "".join(part.content for part in await flow.map(a, ["1", "2"], limit=1))
+
+    run = await (await host(long)).submit("long", "x")
+    await run.get()
+    halfway(crash)
+    with pytest.raises(Crash):
+        await run.fork(1, run_id="f")
+    spoke.clear()
+
+    assert (await (await run.fork(1, run_id="f")).get(), len(spoke)) == ("1+a2+a", 1)
 
 
 async def test_a_fork_has_the_large_metadata_of_its_original(host):
