@@ -49,7 +49,7 @@ def log_reader(runtime: Runtime, scope: str, log: str, after: int) -> LogReader:
 
 async def log_piece(runtime: Runtime, scope: str, log: str, after: int, limit: int) -> list[Any]:
     """The first of the entries that `store.read_log` would give: as many as are small enough for one write."""
-    batch = await (await runtime._connect()).read_log(scope, log, after, min(limit, BATCH), False)
+    batch = await (await runtime._connect()).read_log(scope, log, after, min(limit, BATCH), False) if limit else []
     return [unpack(entry) for _, entry in batch]
 
 

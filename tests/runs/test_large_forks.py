@@ -31,13 +31,13 @@ async def run(client):
 
 @pytest.fixture
 def halfway(monkeypatch):
-    """Has something done once, when a copy has stored two pieces."""
+    """Has something done once, when a copy has stored more than `entries` of a log."""
 
-    def arrange(action):
+    def arrange(action, entries=500):
         read, actions = copying.log_piece, [action]
 
         async def read_later(runtime, scope, log, after, limit):
-            if after > 500 and actions:
+            if after > entries and actions:
                 await actions.pop()()
             return await read(runtime, scope, log, after, limit)
 
@@ -108,12 +108,13 @@ async def test_a_repeated_fork_of_a_workflow_goes_on_in_the_middle_of_its_work_l
 
     @workflow(members=[a])
     async def long(flow, task):
-        await asyncio.gather(*(flow.sleep(0) for _ in range(600)))
+        for _ in range(300):
+            await flow.sleep(0)
         return "".join(part.content for part in await flow.map(a, ["1", "2"], limit=1))
 
     run = await (await host(long)).submit("long", "x")
     await run.get()
-    halfway(crash)
+    halfway(crash, entries=0)
     with pytest.raises(Crash):
         await run.fork(1, run_id="f")
     spoke.clear()
