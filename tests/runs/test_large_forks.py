@@ -31,13 +31,13 @@ async def run(client):
 
 @pytest.fixture
 def halfway(monkeypatch):
-    """Has something done once, when a copy has stored more than `entries` of a log."""
+    """Has something done once, when a copy has stored more than `entries` of that log."""
 
-    def arrange(action, entries=500):
+    def arrange(action, name="transcript", entries=500):
         read, actions = copying.log_piece, [action]
 
         async def read_later(runtime, scope, log, after, limit):
-            if after > entries and actions:
+            if log.startswith(name) and after > entries and actions:
                 await actions.pop()()
             return await read(runtime, scope, log, after, limit)
 
@@ -108,18 +108,17 @@ async def test_a_repeated_fork_of_a_workflow_goes_on_in_the_middle_of_its_work_l
 
     @workflow(members=[a])
     async def long(flow, task):
-        for _ in range(300):
-            await flow.sleep(0)
+        await flow.map(a, ["x" * 200_000] * 4, limit=1)
         return "".join(part.content for part in await flow.map(a, ["1", "2"], limit=1))
 
     run = await (await host(long)).submit("long", "x")
     await run.get()
-    halfway(crash, entries=0)
+    halfway(crash, "work", entries=0)
     with pytest.raises(Crash):
-        await run.fork(1, run_id="f")
+        await run.fork(5, run_id="f")
     spoke.clear()
 
-    assert (await (await run.fork(1, run_id="f")).get(), len(spoke)) == ("1+a2+a", 1)
+    assert (await (await run.fork(5, run_id="f")).get(), len(spoke)) == ("1+a2+a", 1)
 
 
 async def test_a_fork_has_the_large_metadata_of_its_original(host):
