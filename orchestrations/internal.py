@@ -1,20 +1,33 @@
 """What the `worker` package needs of this one, beyond its public names. It may change in any release."""
 
+from typing import Any
+
+from pydantic import JsonValue
+
+from runtime_core import ConfigurationError
+
+from ._agents.member import MemberInfo
 from ._agents.probes import Probe
 from ._patterns.drawing import draw
+from ._patterns.typed import read_as
 from ._runs.client.abandoning import ABANDONED, abandon_after
 from ._runs.client.client import Client
 from ._runs.client.reading import beginning, forks_of, is_open, stored_events, task_of
+from ._runs.client.result import OrchestrationResult
+from ._runs.client.schemas import misfits
+from ._runs.client.submission import read_typed_task
 from ._runs.hosting.app import App
 from ._runs.stored.names import member_type
-from ._runs.stored.records import AppInfo
+from ._runs.stored.records import AppInfo, Waiting
 from ._telemetry.subject import ending_of, model_name, subject_of
 
 __all__ = [
     "ABANDONED",
     "Probe",
+    "Waiting",
     "abandon_after",
     "beginning",
+    "check_task",
     "describe_app",
     "draw",
     "ending_of",
@@ -24,9 +37,11 @@ __all__ = [
     "is_open",
     "member_type",
     "model_name",
+    "registered",
     "stored_events",
     "subject_of",
     "task_of",
+    "typed_output",
 ]
 
 
@@ -43,3 +58,27 @@ def hostable_names(app: App) -> list[str]:
 async def full_name(client: Client, orchestration: str) -> str:
     """As `app.orchestration`. Raises what `submit` would for a name that is unknown or ambiguous."""
     return ".".join(await client._resolve(orchestration))
+
+
+async def registered(client: Client, orchestration: str) -> MemberInfo:
+    """The orchestration as the latest deploy describes it."""
+    await client._resolve(orchestration, afresh=True)
+    return client._teams[orchestration]
+
+
+def check_task(task: JsonValue, team: MemberInfo) -> None:
+    """Raise `ConfigurationError` for a task, as JSON data, that `submit` would refuse."""
+    if not (isinstance(task, str) or team.input_schema):
+        raise ConfigurationError(f"{team.name!r} declares no type for its task, so it takes text and not an object.")
+    read_typed_task(task, team)
+
+
+async def typed_output(run: OrchestrationResult, result: Any) -> Any:
+    """The run's `result` as JSON data, if its orchestration declares a type for that and it fits. Otherwise None."""
+    try:
+        value = read_as(JsonValue, result)
+    except ValueError:
+        return None
+    teams = [app.members.get(run._info.orchestration) for app in await Client(run._runtime, run._info.app).apps()]
+    schema = teams[0].output_schema if teams and teams[0] else None
+    return value if schema and not misfits(schema, value, "result", value) else None

@@ -22,6 +22,15 @@ Namespace = Annotated[str | None, typer.Option("--namespace", metavar="NAME", he
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
+def read_json(text: str, parameter: str, *, advice: str = "") -> Any:
+    from pydantic_core import from_json
+
+    try:
+        return from_json(text.encode(errors="surrogateescape"), allow_inf_nan=False)
+    except ValueError as error:
+        raise typer.BadParameter(f"it is not JSON ({error}).{advice}", param_hint=parameter) from None
+
+
 def run(work: Coroutine[Any, Any, T]) -> T:
     """Run a command's body. An error of Retinue's own becomes one line, and an exit code."""
     import uvloop

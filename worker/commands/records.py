@@ -54,9 +54,11 @@ def runs(
 
 @commands.command()
 def show(run_id: RunId, json: Json = False, redis: Redis = None, namespace: Namespace = None) -> None:
-    """Print a run's status, transcript and open requests."""
+    """Print a run's status, transcript, open requests and waits."""
 
     async def body(client: "Client") -> None:
+        from orchestrations.internal import stored_events
+
         from ..console.reports import as_data, outcome, print_run
         from ..console.screen import Screen, print_json
 
@@ -64,7 +66,7 @@ def show(run_id: RunId, json: Json = False, redis: Redis = None, namespace: Name
         if json:
             print_json({**await outcome(run), "transcript": as_data(await run.transcript())})
         else:
-            print_run(Screen(), await run.status(), await run.transcript())
+            print_run(Screen(), await run.status(), await run.transcript(), await stored_events(run))
 
     with_client(redis, namespace, body)
 

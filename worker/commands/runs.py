@@ -1,13 +1,12 @@
 """Commands that start, follow and steer runs."""
 
 import math
-from json import loads
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..exits import Exit
-from .options import Json, Namespace, Redis, RunId, with_client
+from .options import Json, Namespace, Redis, RunId, read_json, with_client
 
 if TYPE_CHECKING:
     from orchestrations import Budget, Client, Request, RunStatus
@@ -38,6 +37,7 @@ Time = Annotated[
 def submit(
     name: Annotated[str, typer.Argument(metavar="NAME", help="app.orchestration, or the orchestration alone.")],
     task: Annotated[str | None, typer.Argument(metavar="TASK", help="What to do. - reads standard input.")] = None,
+    is_object: Annotated[bool, typer.Option("--object", help="TASK is JSON, and must fit the task's type.")] = False,
     run_id: NewId = None,
     conversation: Annotated[str | None, typer.Option(metavar="ID", help="The conversation to continue.")] = None,
     metadata: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="For the tools. Repeatable.")] = None,
@@ -59,11 +59,15 @@ def submit(
         raise typer.BadParameter("give either a TASK or --file.")
     if file is not None and (conversation or timeout):
         raise typer.BadParameter("--conversation and --timeout are for a single TASK. A batch takes --max-time.")
+    if file is not None and is_object:
+        raise typer.BadParameter('--object is for a single TASK. In a batch, write {"task": {...}}.')
     if file is None and retry_failed:
         raise typer.BadParameter("--retry-failed is for a batch. For one run, use `retinue retry`.")
     pairs = _pairs(metadata or [])
 
     async def body(client: "Client") -> Exit:
+        from orchestrations.internal import check_task, registered
+
         from ..console.following import attend
         from ..console.task_files import read_tasks, read_text
 
@@ -81,9 +85,12 @@ def submit(
                 detach=detach,
                 retry_failed=retry_failed,
             ).run(read_tasks(file))
-        text = read_text("-").strip() if task == "-" else task or ""
+        given = read_text("-").strip() if task == "-" else task or ""
+        if is_object:
+            given = read_json(given, "TASK")
+            check_task(given, await registered(client, name))
         run = await client.submit(
-            name, text, run_id=run_id, conversation_id=conversation, budget=budget, metadata=pairs
+            name, given, run_id=run_id, conversation_id=conversation, budget=budget, metadata=pairs
         )
         return await attend(run, detach=detach, json=json, timeout=timeout)
 
@@ -247,10 +254,7 @@ def _pairs(words: list[str]) -> dict[str, Any]:
 
 
 def _json_object(text: str) -> dict[str, Any]:
-    try:
-        value = loads(text)
-    except ValueError as error:
-        raise typer.BadParameter(f"it is not JSON ({error}).", param_hint="--arguments") from None
+    value = read_json(text, "--arguments")
     if not isinstance(value, dict):
         raise typer.BadParameter('give a JSON object, such as {"amount": 5}.', param_hint="--arguments")
     return value
@@ -260,11 +264,13 @@ def _open_request(status: "RunStatus", request_id: str | None) -> "Request":
     from orchestrations import RequestClosed
     from runtime_core import ConfigurationError
 
+    from ..console.waits import wait_notes
+
     found = [request for request in status.requests if request_id in (None, request.id)]
     if len(found) > 1:
         choices = ", ".join(f"{request.id} ({request.tool or request.kind})" for request in found)
         raise ConfigurationError(f"The run {status.run_id!r} has several open requests. Name one of {choices}.")
     if not found:
         which = f" {request_id!r}: it was answered, expired or withdrawn" if request_id else f": it is {status.state}"
-        raise RequestClosed(f"The run {status.run_id!r} has no open request{which}.")
+        raise RequestClosed(" ".join([f"The run {status.run_id!r} has no open request{which}.", *wait_notes(status)]))
     return found[0]

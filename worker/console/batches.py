@@ -17,14 +17,15 @@ from typing import Any
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from orchestrations import Budget, Client, NotFound, OrchestrationResult, RunCancelled, RunConflict, RunFailed
-from orchestrations.internal import full_name
-from runtime_core import LimitExceeded
+from orchestrations.internal import check_task, full_name, registered
+from runtime_core import ConfigurationError, LimitExceeded
 
 from ..exits import Exit
 from .prompts import how_to_answer
 from .reports import outcome
 from .screen import Screen, print_json
 from .task_files import Line
+from .waits import wait_notes
 
 _STATUS_POLL = 3.0
 
@@ -46,6 +47,7 @@ class Batch:
     async def run(self, lines: Sequence[Line]) -> Exit:
         """Print one result a line, in the file's order."""
         self.orchestration = await full_name(self.client, self.orchestration)
+        await self._check(lines)
         todo = iter(enumerate(zip(lines, self._run_ids(lines), strict=True)))
         finished: dict[int, dict[str, Any]] = {}
         printed = 0
@@ -86,6 +88,15 @@ class Batch:
         if self._states["rejected"] or (self._states["failed"] and not self.detach):
             return Exit.RUN_FAILED
         return Exit.RUN_CANCELLED if self._states["cancelled"] and not self.detach else Exit.OK
+
+    async def _check(self, lines: Sequence[Line]) -> None:
+        team = await registered(self.client, self.orchestration)
+        for line in lines:
+            try:
+                check_task(line.task.task, team)
+            except ConfigurationError as error:
+                raise ConfigurationError(f"Line {line.number}: {error} Nothing was submitted.") from None
+            await asyncio.sleep(0)  # a long file takes a while, and the connection must be served meanwhile
 
     def _tally(self) -> str:
         return ", ".join(f"{number} {state}" for state, number in self._states.most_common())
@@ -136,6 +147,7 @@ class Batch:
                 return
             status = await run.status()
             notes = [f"Waiting for an answer: {how_to_answer(request)}" for request in status.requests]
+            notes += wait_notes(status)
             for note in [f"Waiting. {status.waiting_for}"] if status.waiting_for else notes:
                 if note not in self._told:
                     self._told.add(note)

@@ -18,6 +18,7 @@ from orchestrations import Event, Request
 
 from ..terminal import one_line
 from .screen import Screen, compact
+from .waits import progress_text, signal_text
 
 _COLOURS = ("cyan", "magenta", "green", "blue", "yellow")
 _LONGEST_DETAIL = 300
@@ -87,11 +88,15 @@ class Display:
                 elif event.turn is None and event.text == self._ledgers.get(event.team):
                     return  # a manager tells its team the ledger that is on the screen already
                 self._say(turn, event.text)
+            case "remark":
+                self._say(turn, event.text)
             case "tool_call":
                 self._say(turn, turn.draft)
                 self._detail(turn, f"→ {data.get('tool')} {compact(data.get('arguments', {}))}")
             case "tool_result":
                 self._detail(turn, f"← {event.text}")
+                if event.agent == f"{event.team}.{data.get('tool')}":  # a workflow's own call: no message follows
+                    turn.active = False
             case "retry":
                 turn.draft = ""
                 self._detail(turn, f"Trying again: {event.text}", "yellow")
@@ -114,6 +119,10 @@ class Display:
                 self._say(turn, event.text)
             case "progress_ledger":
                 self.note(f"Round {data.get('round')}. {_verdict(data)}", "dim")
+            case "progress":
+                self.note(progress_text(event), "dim")
+            case "signal":
+                self.note(f"Signal: {signal_text(event)[:_LONGEST_DETAIL]}", "dim")
             case "warning":
                 self.note(f"Warning: {event.text}")
             case "run_started" | "run_ended":

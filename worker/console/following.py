@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
+from pydantic_core import to_json
+
 from orchestrations import ChatMessage, Event, OrchestrationResult, Request
 from runtime_core import RetinueError
 
@@ -12,6 +14,7 @@ from .display import Display
 from .prompts import can_prompt, how_to_answer, is_open, put_to_person
 from .reports import outcome, print_end
 from .screen import Screen, command, compact, print_json
+from .waits import wait_notes
 
 _STATUS_POLL = 1.0
 
@@ -44,8 +47,8 @@ async def follow(
     """
     screen, status, said = display.screen, await run.status(), set[int]()
     screen.say(("Run", "dim"), (run.run_id, "bold"), (f"of {status.app}.{status.orchestration}", "dim"))
-    prompting = can_prompt()
-    async with _attending(run, display.note, timeout, lasting):
+    prompting, last_words = can_prompt(), None
+    async with _attending(run, display.note, timeout, lasting, prompts=prompting):
         display.start()
         try:
             async for event in run.events(after=after):
@@ -53,6 +56,7 @@ async def follow(
                 observe(event)
                 if event.message:
                     said.add(hash(event.text))
+                    last_words = event.text if event.agent == status.orchestration else None
                 if event.request and await is_open(run, event.request):
                     prompting = await _attend_to(event.request, run, display, prompting)
         finally:
@@ -61,7 +65,8 @@ async def follow(
     if status.state == "completed":
         result = await run.get()
         parts = result if isinstance(result, list) else [result]
-        if not all(isinstance(part, ChatMessage) and (hash(part.content) in said or part.error) for part in parts):
+        shown = last_words in (result, to_json(result).decode())  # a workflow ends by saying its result
+        if not shown and not all(isinstance(p, ChatMessage) and (hash(p.content) in said or p.error) for p in parts):
             display.note("Result", "bold")
             for part in parts:
                 screen.block(str(part) if isinstance(part, ChatMessage | str) else compact(part))
@@ -95,10 +100,15 @@ async def _attend_to(request: Request, run: OrchestrationResult, display: Displa
 
 @asynccontextmanager
 async def _attending(
-    run: OrchestrationResult, note: Callable[[str], None], timeout: float | None, lasting: bool = True
+    run: OrchestrationResult,
+    note: Callable[[str], None],
+    timeout: float | None,
+    lasting: bool = True,
+    *,
+    prompts: bool = False,
 ) -> AsyncIterator[None]:
     """Ends the body at the timeout, and meanwhile tells `note` what keeps the run from going on."""
-    reporter = asyncio.create_task(_report_obstacles(run, note))
+    reporter = asyncio.create_task(_report_obstacles(run, note, prompts))
     try:
         async with asyncio.timeout(timeout) as limit:
             yield
@@ -118,12 +128,16 @@ async def _attending(
         await asyncio.wait([reporter])
 
 
-async def _report_obstacles(run: OrchestrationResult, note: Callable[[str], None]) -> None:
-    told = None
+async def _report_obstacles(run: OrchestrationResult, note: Callable[[str], None], prompts: bool) -> None:
+    told: list[str] = []
     while True:
         await asyncio.sleep(_STATUS_POLL)
         with suppress(RetinueError, BrokenPipeError):  # the reader of the events meets these too, and reports them
-            obstacle = (await run.status()).waiting_for
-            if obstacle and obstacle != told:
-                note(f"Waiting. {obstacle}")
-            told = obstacle
+            status = await run.status()
+            notes = [f"Waiting. {status.waiting_for}"] if status.waiting_for else []
+            if not (prompts and status.requests):  # or they would land in the line that a person is typing
+                notes += wait_notes(status)
+            for each in notes:
+                if each not in told:
+                    note(each)
+            told = notes

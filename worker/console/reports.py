@@ -7,18 +7,21 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 from rich.text import Text
 
-from orchestrations import ChatMessage, OrchestrationResult, Request, RunStatus, Usage
+from orchestrations import ChatMessage, Event, OrchestrationResult, Request, RunStatus, Usage
+from orchestrations.internal import typed_output
 
 from ..terminal import one_line
 from .prompts import how_to_answer
 from .screen import STATE_STYLES, Screen, command, compact
+from .waits import moment, progress_text, signal_text, wait_notes, wait_summary
 
 
 async def outcome(run: OrchestrationResult) -> dict[str, Any]:
-    """The status as JSON data, with `result` once the run has completed."""
+    """The status as JSON data, with `result` and `output` once the run has completed."""
     status = await run.status()
     result = await run.get() if status.state == "completed" else None
-    return {**status.model_dump(mode="json"), "result": as_data(result)}
+    output = None if result is None else await typed_output(run, result)
+    return {**status.model_dump(mode="json"), "result": as_data(result), "output": output}
 
 
 def as_data(value: Any) -> Any:
@@ -44,16 +47,19 @@ def print_end(screen: Screen, status: RunStatus, *, advise: bool = True) -> None
         screen.say(("The run goes on. Rejoin it with:", "dim"), command("watch", status.run_id))
 
 
-def print_run(screen: Screen, status: RunStatus, transcript: Sequence[ChatMessage]) -> None:
+def print_run(screen: Screen, status: RunStatus, transcript: Sequence[ChatMessage], events: Sequence[Event]) -> None:
+    progress = [event for event in events if event.type == "progress"]
     facts = {
         "Run": status.run_id,
         "Orchestration": f"{status.app}.{status.orchestration}",
         "Conversation": status.conversation_id if status.conversation_id != status.run_id else None,
         "Retry of": status.retry_of,
         "Fork of": status.fork_of,
-        "Created": time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(status.created)),
+        "Created": moment(status.created),
         "Active": ", ".join(status.active),
         "Waiting for": status.waiting_for,
+        "Progress": progress_text(progress[-1]) if progress else None,
+        "Signals": "; ".join(signal_text(event) for event in events if event.type == "signal"),
         "Details": compact(status.details) if status.details else None,
         "Usage": "; ".join(f"{name}: {_usage(used)}" for name, used in status.usage_by_agent.items()),
     }
@@ -76,15 +82,24 @@ def print_run(screen: Screen, status: RunStatus, transcript: Sequence[ChatMessag
         screen.block(_asked(request))
         screen.say(("Answer with:", "dim"), how_to_answer(request))
     screen.print()
+    for note in wait_notes(status):
+        screen.say((note, "yellow"))
     print_end(screen, status)
 
 
 def print_runs(screen: Screen, runs: Sequence[RunStatus]) -> None:
-    rows = (
-        [run.run_id, f"{run.app}.{run.orchestration}", run.state, str(run.turns), _age(run.created), run.task]
-        for run in runs
-    )
-    screen.table(["RUN", "ORCHESTRATION", "STATE", "TURNS", "AGE", "TASK"], rows, fit=True)
+    columns: dict[str, list[str]] = {
+        "RUN": [run.run_id for run in runs],
+        "ORCHESTRATION": [f"{run.app}.{run.orchestration}" for run in runs],
+        "STATE": [run.state for run in runs],
+        "TURNS": [str(run.turns) for run in runs],
+        "AGE": [_age(run.created) for run in runs],
+        "WAITS": [wait_summary(run) for run in runs],
+        "TASK": [run.task for run in runs],
+    }
+    if not any(columns["WAITS"]):
+        del columns["WAITS"]
+    screen.table(list(columns), zip(*columns.values(), strict=True), fit=True)
 
 
 def print_requests(screen: Screen, requests: Sequence[Request]) -> None:

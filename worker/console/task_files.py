@@ -5,18 +5,25 @@ import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel, Field, JsonValue, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter, ValidationError, field_validator
 
 from runtime_core import ConfigurationError
 
 _SHAPE = 'write one object a line, such as {"task": "..."}, optionally with "run_id" and "metadata"'
+_TEXT = TypeAdapter(str, config=ConfigDict(str_strip_whitespace=True, str_min_length=1, coerce_numbers_to_str=True))
 
 
 class Task(BaseModel, frozen=True, extra="forbid", str_strip_whitespace=True, coerce_numbers_to_str=True):
-    task: str = Field(min_length=1)
+    task: JsonValue
     run_id: str | None = Field(None, min_length=1, max_length=480)
     metadata: dict[str, JsonValue] | None = None
+
+    @field_validator("task", mode="plain")
+    @classmethod
+    def _text_or_object(cls, task: Any) -> Any:
+        return task if isinstance(task, dict | list) else _TEXT.validate_python(task)
 
     @field_validator("run_id")
     @classmethod

@@ -24,12 +24,9 @@ class MessageBody(Body):
         return ChatMessage.model_validate(self.model_dump())
 
 
+# What an array means depends on the orchestration, so `tasks.py` reads it.
 _Task = Annotated[
-    list[MessageBody],
-    BeforeValidator(
-        lambda task: [{"content": task}] if isinstance(task, str) else task,
-        json_schema_input_type=str | list[MessageBody],
-    ),
+    JsonValue, BeforeValidator(lambda task: task, json_schema_input_type=str | list[MessageBody] | JsonValue)
 ]
 
 
@@ -40,7 +37,7 @@ class RetryBody(Body):
 
 class SubmitBody(RetryBody):
     orchestration: str = Field(description="`app.orchestration`, or the name alone where that is unambiguous.")
-    task: _Task
+    task: _Task = Field(description="Text, messages, or a value that fits the orchestration's `input_schema`.")
     conversation_id: str | None = Field(None, description="The conversation to continue or begin.")
     history: list[MessageBody] = Field([], description="Messages that come before the task.")
     metadata: dict[str, JsonValue] = Field({}, description="Given to the run's tools.")
@@ -57,9 +54,15 @@ class AnswerBody(Body):
     arguments: dict[str, JsonValue] | None = None
 
 
+class SignalBody(Body):
+    value: JsonValue = Field(None, description="What the run's wait returns.")
+    id: str | None = Field(None, description="A second signal with the same name and id is the same signal.")
+
+
 class Run(RunStatus, frozen=True):
     result: JsonValue = Field(None, description="Of a completed run: a message, a list of them, or the team's value.")
     text: str | None = Field(None, description="The result as text.")
+    output: JsonValue = Field(None, description="The result as an object, if it fits a registered `output_schema`.")
 
 
 class Cancellation(BaseModel):

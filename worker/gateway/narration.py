@@ -16,6 +16,8 @@ def answerers(team: MemberInfo) -> set[str]:
     """The members whose words are for the user: all of a handoff, or the one with whom a team always ends."""
     if team.kind == "HandoffOrchestration":
         return set(team.members)
+    if team.kind in ("Workflow", "GraphOrchestration"):  # a member may speak many times, and several times at once
+        return set()
     last = {source for source, target in team.edges if target is None}
     goes_on = any(source in last and target is not None for source, target in team.edges)
     return {name for name in last if name} if len(last) == 1 and not goes_on else set()
@@ -54,6 +56,10 @@ class Narration:
                 yield from self.settle(event.text)
         elif event.type == "tool_call":
             yield self._paragraph(REASONING, f"{event.agent} calls {event.data.get('tool')}.")
+        elif event.type == "progress" and event.text:
+            yield self._paragraph(REASONING, event.text)
+        elif event.type == "signal":
+            yield self._paragraph(REASONING, f"The signal {event.text!r} has come.")
         elif event.request and event.request.kind != "input":
             yield self._paragraph(REASONING, f"Waiting for a person, in Retinue's inbox: {event.request.prompt}")
 

@@ -9,10 +9,12 @@ from pydantic_core import to_jsonable_python
 
 import orchestrations
 from orchestrations import AppInfo, ChatMessage, Client, Event, OrchestrationResult, RunCancelled, RunFailed, RunStatus
+from orchestrations.internal import typed_output
 
-from .bodies import AnswerBody, Cancellation, ForkBody, Listing, RetryBody, Run, SubmitBody, as_text
+from .bodies import AnswerBody, Cancellation, ForkBody, Listing, RetryBody, Run, SignalBody, SubmitBody, as_text
 from .context import After, Here, Id, KeyedId, Limit, TheRun, Traced, path_segment
 from .streams import EventStream, frame
+from .tasks import read_task
 
 router = APIRouter(prefix="/v1", tags=["runs"])
 
@@ -25,7 +27,8 @@ async def _described(run: OrchestrationResult) -> Run:
     if status.state != "completed":
         return Run(**dict(status))
     result = await run.get()
-    return Run(**dict(status), result=to_jsonable_python(result), text=as_text(result))
+    output = await typed_output(run, result)
+    return Run(**dict(status), result=to_jsonable_python(result), text=as_text(result), output=output)
 
 
 async def _accepted(run: OrchestrationResult, response: Response) -> Run:
@@ -39,7 +42,7 @@ async def submit_run(gateway: Here, body: SubmitBody, keyed_id: KeyedId, traced:
     with traced(f"submit {body.orchestration}"):
         run = await gateway.client.submit(
             body.orchestration,
-            [each.message() for each in body.task],
+            await read_task(gateway.client, body.orchestration, body.task),
             run_id=keyed_id if body.run_id is None else body.run_id,
             conversation_id=body.conversation_id,
             history=[each.message() for each in body.history],
@@ -117,6 +120,18 @@ async def read_transcript(run: TheRun, nested: bool = False) -> Listing[ChatMess
 async def answer_request(run: TheRun, request_id: Id, body: AnswerBody) -> None:
     """Close a request. Of several answers, exactly one succeeds."""
     await run.answer(request_id, approve=body.approve, text=body.text, arguments=body.arguments)
+
+
+@router.post("/runs/{run_id}/signals/{name}", status_code=204)
+async def signal_run(
+    run: TheRun,
+    name: Id,
+    body: SignalBody | None = None,
+    idempotency_key: Annotated[str | None, Header(min_length=1, description="The `id`, if the body has none.")] = None,
+) -> None:
+    """Give a value to the run's next wait with this name. It is stored when this answers, and kept until then."""
+    body = body or SignalBody()
+    await run.signal(name, body.value, id=idempotency_key if body.id is None else body.id)
 
 
 @router.post("/runs/{run_id}/cancel")

@@ -4,6 +4,9 @@ import { get, pagePath, query, runPath } from "../api.js";
 
 const [SOONEST, LATEST] = [100, 1000];
 
+/** Whether the event is the result of a workflow's own tool call. That ends its turn, which has no message. */
+export const endsCall = ({ type, team, agent, data }) => type === "tool_result" && agent === `${team}.${data.tool}`;
+
 /** The run and the failed ones that it retries, the oldest first. Between them, their events tell one story. */
 export async function tries(run, signal) {
   return run.retry_of ? [...(await tries(await get(runPath(run.retry_of), signal), signal)), run] : [run];

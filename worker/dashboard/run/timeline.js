@@ -2,6 +2,7 @@
 
 import { h } from "../dom.js";
 import { duration } from "../format.js";
+import { endsCall } from "./record.js";
 
 const ENDINGS = { done: "finished", paused: "paused", lost: "was lost", stopped: "was stopped", open: "is under way" };
 
@@ -34,7 +35,8 @@ export class Timeline {
     this.#colour = colour;
   }
 
-  add({ type, turn, agent, time, data }) {
+  add(event) {
+    const { type, turn, agent, time, data } = event;
     const key = `${turn} ${agent}`;
     if (type === "delta") return;
     this.#changes++;
@@ -44,7 +46,7 @@ export class Timeline {
       this.#spans.push(this.#open.get(key));
     }
     if (type === "retry") this.#open.get(key)?.retries.push(time);
-    if (type === "message") this.#end(key, time, "done");
+    if (type === "message" || endsCall(event)) this.#end(key, time, "done");
     for (const [each, span] of this.#open) {
       if (type === "run_ended") this.#end(each, time, "stopped");
       if (type === "request" && span.agent === agent) this.#end(each, time, "paused");

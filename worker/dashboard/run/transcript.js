@@ -7,6 +7,7 @@ import { RequestCard } from "../request/card.js";
 import { outcome } from "../request/outcome.js";
 import { note, said, speaker, text } from "./messages.js";
 import { eventDetails } from "./panels.js";
+import { endsCall } from "./record.js";
 
 export class Transcript {
   element = h("div.transcript", { role: "log", "aria-label": "Transcript", "aria-live": "off" });
@@ -35,6 +36,8 @@ export class Transcript {
       request: this.#request,
       answer: this.#answer,
       handoff: this.#handoff,
+      progress: this.#progress,
+      signal: this.#signal,
       run_ended: this.#ended,
       task_ledger: this.#taskLedger,
       run_started() {},
@@ -119,6 +122,7 @@ export class Transcript {
     details.removeAttribute("data-running");
     details.querySelector("summary span").replaceWith(h("span", event.text.slice(0, 200)));
     details.append(h("pre", event.text));
+    if (endsCall(event)) this.#turn(event).card.classList.remove("working");
   }
 
   #interruptCalls({ body }) {
@@ -182,6 +186,15 @@ export class Transcript {
 
   #handoff({ data }) {
     this.element.append(note("handoff", h("bdi", data.source), " → ", h("bdi", data.target)));
+  }
+
+  #progress(event) {
+    this.#place(event).append(note("plain", h("bdi", event.text || JSON.stringify(event.data))));
+  }
+
+  #signal({ data }) {
+    const value = data.value !== null && [" · ", h("code", JSON.stringify(data.value))];
+    this.element.append(note("plain", "Signal ", h("bdi", data.name), value));
   }
 
   #ended(event) {

@@ -43,7 +43,17 @@ function header({ run, conversation, forks = [] }) {
       conversation.length > 1 && h("a", { href: whole }, "Whole conversation"),
     ),
     run.waiting_for && h("p.notice", run.waiting_for),
+    waits(run).map((text) => h("p.notice", text)),
   ];
+}
+
+/** A sentence for the first sleep to end, and one for each signal. */
+function waits(run) {
+  return [...Map.groupBy(run.waits, (wait) => wait.signal)].map(([signal, same]) => {
+    const end = Math.min(...same.map((wait) => wait.until ?? Infinity));
+    const until = end < Infinity ? ` until ${moment(end)}` : "";
+    return signal === null ? `Sleeping${until}.` : `Waiting for the signal “${signal}”${until}.`;
+  });
 }
 
 function outcome(run) {
