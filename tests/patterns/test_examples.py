@@ -5,9 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from orchestrations import App
+from examples.workflow_documents import Document, digest
+from examples.workflow_order import Order, order
+from orchestrations import App, RunFailed
+from orchestrations.testing import ReplayRuntime
 from tests.patterns.cast import ledger
 from tests.support.model_server import ModelServer
+from tests.support.waiting import next_event
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -49,6 +53,22 @@ SCRIPTS = {
     ),
     "nested_proposal": (["Draft.", "Remark.", "Remark.", "Final."], "Final."),
     "custom_debate": (["Point."] * 4 + ["Against wins."], "Against wins."),
+    "workflow_research": (
+        [{"questions": list("abcdef")}, *["Found."] * 6, {"questions": ["g"]}, "Found.", {"questions": []}, "Yes."],
+        "Yes.",
+    ),
+}
+
+WITHOUT_A_MODEL = {
+    "workflow_documents": [
+        "kind='report' text='Night deliveries cut our costs by a tenth. Neighbours complained of noise at one depot.' "
+        "rounds=2"
+    ],
+    "workflow_research": ["A scripted report on 4 findings."],
+    "workflow_order": [
+        *("Reserving a lamp", "Shipping it", "state='shipped' refunded=0"),
+        *("Reserving a desk", "Releasing it", "state='unpaid' refunded=0"),
+    ],
 }
 
 
@@ -61,3 +81,31 @@ async def test_an_example_runs_as_a_script_and_is_an_app(name, monkeypatch, caps
         module = await asyncio.to_thread(runpy.run_path, str(EXAMPLES / f"{name}.py"), run_name="__main__")
     assert (capsys.readouterr().out.strip(), len(server.requests)) == (printed, len(script))
     assert isinstance(module["app"], App)
+
+
+@pytest.mark.parametrize("name", WITHOUT_A_MODEL)
+async def test_a_workflow_example_needs_no_key(name, monkeypatch, capsys):
+    for variable in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
+        monkeypatch.delenv(variable, raising=False)
+    module = await asyncio.to_thread(runpy.run_path, str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    assert capsys.readouterr().out.splitlines() == WITHOUT_A_MODEL[name]
+    assert isinstance(module["app"], App)
+
+
+async def test_the_pipeline_branches_on_an_invoice_and_gives_up_on_a_digest_that_cannot_fit():
+    text = "\n\n".join([*(f"Item {number} costs ${number}." for number in range(25)), "Amount due: $300."])
+    async with ReplayRuntime() as runtime:
+        result = await (await digest.invoke(Document(text=text), runtime)).get()
+        with pytest.raises(RunFailed, match="5 rounds did not"):
+            await (await digest.invoke(Document(text="Two words.", max_words=1), runtime)).get()
+    assert dict(result) == {"kind": "invoice", "text": " ".join(f"${n}" for n in [*range(25), 300]), "rounds": 1}
+
+
+async def test_an_order_that_is_half_paid_at_its_timeout_is_released_and_refunded(capsys):
+    async with ReplayRuntime() as runtime:
+        run = await order.invoke(Order(item="desk", price=90), runtime)
+        await run.signal("paid", {"amount": 45})
+        await next_event(run, "signal")
+        await runtime.time_out(run)
+        assert dict(await run.get()) == {"state": "unpaid", "refunded": 45}
+    assert capsys.readouterr().out.splitlines() == ["Reserving a desk", "Releasing it", "Refunding 45"]
