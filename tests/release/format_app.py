@@ -9,6 +9,7 @@ from runtime_core import MessageContext, RoutedAgent, rpc
 
 CENTURY = 100 * 365 * 24 * 3600.0
 PATTERNS = ("sequential", "concurrent", "chat", "handoff", "magentic")
+WIDTH = 40
 
 
 @dataclass
@@ -71,11 +72,27 @@ def make_app(world):
     greeter = o.FunctionAgent("greeter", lambda messages: "Hello.")
     triage = o.ChatAgent("triage", model=ScriptedModel(default=call("transfer_to_clerk")))
     planner = o.StandardMagenticManager(ScriptedModel(default=planner_says))
+
+    async def weigh(messages, ctx):
+        number = int(messages[-1].content)
+        await ctx.step("note", lambda: world.calls.append((ctx.run_id, f"weigh {number}")))
+        return number + (await ctx.wait("extra") if number % 2 else 0)
+
+    scale = o.FunctionAgent("scale", weigh)
+
+    @o.workflow(members=[scale], tools=[look_up])
+    async def wide(flow, task):
+        """Since format 2. Half of its map waits for signals."""
+        found = await flow.call(look_up)
+        weights = await flow.map(scale, [str(number) for number in range(WIDTH)], as_type=int)
+        return [found, sum(weights), await flow.wait("early", timeout=CENTURY)]
+
     teams = [
         o.SequentialOrchestration([greeter, o.SequentialOrchestration([clerk], name="inner")], name="sequential"),
         o.ConcurrentOrchestration([greeter, clerk], name="concurrent"),
         o.GroupChatOrchestration([greeter, clerk], name="chat", manager=o.RoundRobinGroupChatManager(max_rounds=2)),
         o.HandoffOrchestration([triage, clerk], name="handoff"),
         o.MagenticOrchestration([clerk], name="magentic", manager=planner),
+        wide,
     ]
     return o.App("office", teams, actors={"account": Account}, retention=CENTURY)

@@ -11,7 +11,7 @@ from runtime_core._envelope import FORMAT
 from tests.support.waiting import eventually
 
 from . import snapshot
-from .format_app import PATTERNS, Deposit, World, make_app
+from .format_app import PATTERNS, WIDTH, Deposit, World, make_app
 from .write_format import write
 
 
@@ -58,6 +58,19 @@ async def test_a_waiting_run_is_answered_and_repeats_nothing(stored, pattern):
     await run.answer(request.id, approve=True)
     assert await last_words(run) == "Settled."
     assert [tool for id, tool in world.calls if id == run.run_id] == ["pay"]
+
+
+@pytest.mark.parametrize("fixture", range(2, FORMAT + 1), indirect=True)
+async def test_a_workflow_that_waits_inside_a_wide_map_goes_on_and_repeats_nothing(stored):
+    world, _, client = stored
+    run = await client.run("waiting-workflow")
+    assert [wait.signal for wait in (await run.status()).waits] == ["extra"] * (WIDTH // 2)
+    await run.signal("early", "a repeat", id="first")
+    for _ in range(WIDTH // 2):
+        await run.signal("extra", 100)
+    assert await run.get() == ["found", sum(range(WIDTH)) + 100 * (WIDTH // 2), "kept"]
+    assert [event.text async for event in run.events() if event.type == "signal"].count("early") == 1
+    assert [call for call in world.calls if call[0] == run.run_id] == []
 
 
 async def test_unfinished_runs_go_on_from_their_recorded_steps(stored):

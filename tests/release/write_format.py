@@ -10,7 +10,18 @@ from runtime_core._envelope import FORMAT
 from tests.support.waiting import eventually, next_event
 
 from . import snapshot
-from .format_app import PATTERNS, Deposit, World, make_app
+from .format_app import PATTERNS, WIDTH, Deposit, World, make_app
+
+
+async def park_workflow(client):
+    run = await client.submit("wide", "Please weigh.", run_id="waiting-workflow")
+    await run.signal("early", "kept", id="first")
+
+    async def parked():
+        status = await run.status()
+        return status.state == "waiting" and len(status.waits) == WIDTH // 2
+
+    await eventually(parked)
 
 
 async def write(path):
@@ -22,6 +33,7 @@ async def write(path):
             for pattern in PATTERNS:
                 await (await client.submit(pattern, "Please look.", run_id=f"finished-{pattern}")).get()
                 await next_event(await client.submit(pattern, "Please pay.", run_id=f"waiting-{pattern}"), "request")
+            await park_workflow(client)
             await next_event(await client.submit("handoff", "Please fail.", run_id="failed"), "run_ended")
             await client.submit("handoff", "Please hang.", run_id="half-done")
             await world.hanging.wait()
