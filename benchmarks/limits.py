@@ -1,5 +1,7 @@
 """How much of one rate limit four workers use, and by how much they ever exceed it.
 
+The limit on requests is also measured while a worker is killed, and while waiting runs are cancelled.
+
 This file is also the app that the workers and the coordinator load. The last line that it prints is JSON.
 """
 
@@ -10,10 +12,10 @@ import os
 import random
 import sys
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 from broker_redis import LocalRedis, RedisRuntime
-from orchestrations import App, ChatAgent, Client, OpenAIModel, RateLimit, SequentialOrchestration
+from orchestrations import App, ChatAgent, Client, OpenAIModel, RateLimit, RunCancelled, SequentialOrchestration
 
 WORKERS = 4
 PER_SECOND = {"requests": 20, "tokens": 10_000}
@@ -54,12 +56,30 @@ async def start(stack, env, role, *flags):
     command = sys.executable, "-m", "_retinue", role, __file__, *flags
     child = await asyncio.create_subprocess_exec(*command, env=env, stderr=asyncio.subprocess.PIPE)
     stack.push_async_callback(child.wait)
-    stack.callback(child.kill)
+    stack.callback(lambda: child.returncode is None and child.kill())
     await child.stderr.readuntil(b"is ready")
     stack.callback(asyncio.create_task(child.stderr.read()).cancel)  # a full pipe would stop the child
+    return child
 
 
-def figures(calls, unit):
+async def until_called(calls, count):
+    while len(calls) < count:
+        await asyncio.sleep(0.05)
+
+
+async def kill_one(workers, runs, calls):
+    await until_called(calls, len(runs) // 3)
+    workers[0].kill()
+
+
+async def cancel_half(workers, runs, calls):
+    """Every other run, a little before its turn."""
+    for number in range(30, len(runs), 2):
+        await until_called(calls, number // 2)
+        await runs[number].cancel()
+
+
+def figures(calls, unit, label):
     """The excess is that of the worst span between any two calls. The share leaves out the opening burst."""
     rate, level, excess, previous = PER_SECOND[unit], 0.0, 0.0, calls[0]["at"]
     for call in calls:
@@ -68,10 +88,10 @@ def figures(calls, unit):
     steady = [call for call in calls if call["at"] >= calls[0]["at"] + 1]
     used = sum(call[unit] for call in steady[:-1]) / (rate * (steady[-1]["at"] - steady[0]["at"]))
     return {
-        f"{unit}_limit_per_s": rate,
-        f"{unit}_share_used": round(used, 3),
-        f"{unit}_largest_excess": round(excess, 1),
-        f"{unit}_workers": len({call["worker"] for call in calls}),
+        f"{label}_limit_per_s": rate,
+        f"{label}_share_used": round(used, 3),
+        f"{label}_largest_excess": round(excess, 1),
+        f"{label}_workers": len({call["worker"] for call in calls}),
     }
 
 
@@ -80,20 +100,29 @@ async def measure(runs):
         redis, calls, result = await stack.enter_async_context(LocalRedis()), [], {"runs": runs}
         env = {name: value for name, value in os.environ.items() if not name.startswith(("OTEL_", "RETINUE_"))}
         env |= {"RETINUE_REDIS_URL": redis.url, "OPENAI_BASE_URL": await serve(stack, calls)}
-        workers = [start(stack, env, "worker", "--concurrency", "8") for _ in range(WORKERS)]
-        await asyncio.gather(start(stack, env, "coordinator"), *workers)
+        starting = [start(stack, env, "worker", "--concurrency", "8") for _ in range(WORKERS)]
+        _, *workers = await asyncio.gather(start(stack, env, "coordinator"), *starting)
         client = Client(await stack.enter_async_context(RedisRuntime(redis.url)), "limits")
-        for unit in PER_SECOND:
+        for label, unit, count, disturb in (
+            ("requests", "requests", runs, None),
+            ("tokens", "tokens", runs, None),
+            ("cancels", "requests", 2 * runs, cancel_half),
+            ("kill", "requests", runs, kill_one),
+        ):
             calls.clear()
-            for run in [await client.submit(unit, TASK) for _ in range(runs)]:
-                await run.get()
-            result |= figures(calls, unit)
+            submitted = await asyncio.gather(*(client.submit(unit, TASK) for _ in range(count)))
+            if disturb:
+                await disturb(workers, submitted, calls)
+            for run in submitted:
+                with suppress(RunCancelled):
+                    await run.get()
+            result |= figures(calls, unit, label)
         return result
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=400, metavar="N", help="for each limit; about 20 run in a second")
+    parser.add_argument("--runs", type=int, default=400, metavar="N", help="for each case; about 20 run in a second")
     if (runs := parser.parse_args().runs) < 100:
         parser.error("--runs must be 100 or more")
     print(json.dumps(asyncio.run(measure(runs))))

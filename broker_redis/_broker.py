@@ -10,6 +10,7 @@ import msgpack
 
 from runtime_core import BrokerUnavailable
 from runtime_core._broker import DOING, Backlog, HandBack, Lease, Listener, ProcessInfo, StoredDocument
+from runtime_core._tickets import Answer, Ask
 from runtime_core._writes import Guard, Write
 
 from ._endpoint import Endpoint
@@ -151,6 +152,13 @@ class RedisBroker:
 
     async def throttle(self, name: str, rate: float, burst: float, amount: float, pause: float) -> float:
         return float(await self._session.request("throttle", name, rate, burst, amount, pause, patient=True))
+
+    async def ask_quota(self, name: str, ask: Ask) -> Answer:
+        changes = len(ask.joining) + len(ask.leaving)
+        return Answer(*await self._session.request("ask_quota", name, ask, patient=True, writes=changes))
+
+    async def correct_quota(self, name: str, lane: str, step: float) -> None:
+        await self._session.request("correct_quota", name, lane, step, patient=True)
 
     async def processes(self) -> list[ProcessInfo]:
         found = await self._session.request("processes")

@@ -33,6 +33,7 @@ KEYS = {
     "INDEX": "i:",  # kind/ or kind/tag; sorted set of `time id`
     "WATCH": "w:",  # a log or document; the processes to tell of its next change; expires
     "THROTTLE": "throttle:",  # name; the time at which the bucket is full; expires
+    "QUOTA": "quota:",  # part:name; the queue of calls that wait for a quota; see lua/quotas.lua; expires
     "BEATS": "beats",  # sorted set of hosts by heartbeat
     "HOSTS": "hosts",  # hash of hosts: name, types, lease, load
     "GRACE": "grace",  # hash of hosts: no reclaim before this time

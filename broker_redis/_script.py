@@ -20,7 +20,7 @@ from ._keys import KEYS, SHARDS, Keys
 
 MODULES = (
     *("prelude", "owning", "resting", "older", "mail", "leases", "logs", "counters", "documents", "scopes", "writes"),
-    *("turns", "claim", "timers", "fleet", "upgrade", "batch"),
+    *("turns", "claim", "timers", "fleet", "upgrade", "quota_lanes", "quotas", "batch"),
 )
 """Each may use those before it."""
 

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from ._tickets import Answer, Ask
 from ._writes import Guard, Write
 
 PENDING = b""  # in a journal: a call that has left and has no reply yet
@@ -188,6 +189,12 @@ class Broker(Protocol):
         """A page, and the cursor of the next one, which is empty at the end."""
 
     async def throttle(self, name: str, rate: float, burst: float, amount: float, pause: float) -> float: ...
+
+    async def ask_quota(self, name: str, ask: Ask) -> Answer:
+        """Change this process's tickets in a quota's queue, move the queue on, and collect this process's permits."""
+
+    async def correct_quota(self, name: str, lane: str, step: float) -> None:
+        """Add to a lane's tag in a quota's queue, if it has one."""
 
     async def processes(self) -> list[ProcessInfo]: ...
 

@@ -18,6 +18,7 @@ from ._instances import Instances
 from ._intervention import InterventionHandler, Interventions
 from ._limits import Limits
 from ._observer import Observers
+from ._quotas import Quotas
 from ._store import Store
 from ._writes import Guard, Write
 
@@ -50,6 +51,7 @@ class Lifecycle:
         self.name = name or f"{socket.gethostname()}:{os.getpid()}"
         self.store = Store(self._connect)
         self._broker = broker
+        self._quotas = Quotas(self._connect, self._spawn)
         self._observers = Observers()
         self._encoder = Encoder(self.limits, self._observers.trace_context)
         self._interventions = Interventions(self._encoder, intervention_handlers or ())

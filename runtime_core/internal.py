@@ -11,6 +11,7 @@ from ._errors import TurnInterrupted
 from ._log_reader import BATCH, LogReader
 from ._lookout import Lasting
 from ._observer import ObservedTurn, Observer, Observers
+from ._quotas import Quota, Quotas
 from ._runtime import Runtime
 from ._store import Document, cursor_of
 
@@ -20,6 +21,7 @@ __all__ = [
     "ObservedTurn",
     "Observer",
     "ProcessInfo",
+    "Quota",
     "blocked_actors",
     "cursor_of",
     "doing",
@@ -27,6 +29,7 @@ __all__ = [
     "log_reader",
     "observers",
     "pack",
+    "quotas",
     "running",
     "take_over",
     "this_process",
@@ -40,6 +43,11 @@ __all__ = [
 def observers(runtime: Runtime) -> Observers:
     """Those who watch the runtime's turns. `add` attaches another."""
     return runtime._observers
+
+
+def quotas(runtime: Runtime) -> Quotas:
+    """Where calls wait for throttles that the fleet shares out between lanes."""
+    return runtime._quotas
 
 
 def log_reader(runtime: Runtime, scope: str, log: str, after: int) -> LogReader:

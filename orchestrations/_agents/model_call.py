@@ -140,7 +140,7 @@ class _Call:
         if limit is None:
             response = await self._attempt(model, request)
         else:
-            reservation = Reservation(self.turn.runtime, limit, model, request)
+            reservation = Reservation(self.turn.runtime, limit, model, request, self.turn.lane)
             async with waiting_without_slot(f"the rate limit {limit.name or _name(model)!r}"):
                 await reservation.wait()
             try:

@@ -10,8 +10,10 @@ from .._envelope import new_id
 from .._errors import RetinueError, WorkCancelled
 from .._limits import Limits
 from .._refusals import backlog_full, scope_deleted
+from .._tickets import Answer, Ask
 from .._writes import Broadcast, Guard, Mail, OpenScope, Write
 from ._namespace import MemoryNamespace, scope_of, type_of
+from ._quota import MemoryQuota
 from ._records import matches
 
 T = TypeVar("T")
@@ -172,6 +174,20 @@ class MemoryBroker:
         full_at = max(self.namespace.throttles.get(name, now), now + pause + depth if pause else now) + amount / rate
         self.namespace.throttles[name] = full_at
         return max(0.0, full_at - depth - now)
+
+    async def ask_quota(self, name: str, ask: Ask) -> Answer:
+        def transition() -> Answer:
+            quota = self.namespace.quotas.pop(name, None) or MemoryQuota(self.namespace.throttles)
+            answer = quota.ask(ask, asyncio.get_running_loop().time())
+            if quota.seats:
+                self.namespace.quotas[name] = quota
+            return answer
+
+        return await self._perform(transition)
+
+    async def correct_quota(self, name: str, lane: str, step: float) -> None:
+        if quota := self.namespace.quotas.get(name):
+            quota.lanes.correct(lane, step)
 
     async def processes(self) -> list[ProcessInfo]:
         return [

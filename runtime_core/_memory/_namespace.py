@@ -15,6 +15,7 @@ from .._broker import PENDING, Claim, HandBack, Lease, Listener
 from .._envelope import new_id
 from .._errors import LeaseLost
 from .._subscriptions import Subscription, subscription_from_id
+from ._quota import MemoryQuota
 from ._records import Records, matches
 
 
@@ -68,6 +69,7 @@ class MemoryNamespace:
         self.deleted: dict[str, object] = {}
         self.seen: set[str] = set()
         self.throttles: dict[str, float] = {}
+        self.quotas: dict[str, MemoryQuota] = {}
         self._timers: list[tuple[float, int, Callable[[], object]]] = []
         self._serial = itertools.count()
 

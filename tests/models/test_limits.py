@@ -6,7 +6,7 @@ import pytest
 
 from orchestrations import App, ChatAgent, Client, RateLimit, SequentialOrchestration
 from tests.models.providers import Raw, Status, chunk
-from tests.support.waiting import next_event
+from tests.support.waiting import eventually, next_event
 
 APP = """
 import os
@@ -18,6 +18,11 @@ def team(name, **limit):
 
 app = App("shop", [team("requests", requests_per_minute=600), team("tokens", tokens_per_minute=600 * 300)])
 """
+HOURS_A_CALL = RateLimit(requests_per_minute=0.006)  # so only `allow_one` lets a second call through
+
+
+async def allow_one(runtime, name):
+    await runtime.store.throttle(f"model/{name}/requests", rate=1, burst=0, amount=-10_000)
 
 
 def spending(tokens):
@@ -26,6 +31,13 @@ def spending(tokens):
 
 def app(model):
     return App("test", [SequentialOrchestration([ChatAgent("a", model=model)], name="s")])
+
+
+async def waits_for_the_limit(run, name):
+    async def says_so():
+        return f"the rate limit {name!r}" in ((await run.status()).waiting_for or "")
+
+    await eventually(says_so)
 
 
 async def test_four_workers_keep_to_one_limit(fleet, redis_runtime, serve):
@@ -74,3 +86,37 @@ async def test_one_workers_429_holds_back_another(redis_runtime, serve):
     await next_event(await Client(one, "test").submit("s", "First."), "retry")
     await (await Client(other, "other").submit("s", "Second.")).get()
     assert min(server.times[1:]) - server.times[0] >= 0.99
+
+
+async def test_the_calls_of_a_killed_worker_leave_no_debt(fleet, redis_runtime, serve):
+    server, runtime = await serve(default="Hi."), await redis_runtime()
+    (fleet.folder / "app.py").write_text(APP.replace("requests_per_minute=600", "requests_per_minute=0.006"))
+    doomed = await fleet.start("worker", "app.py", env={"OPENAI_BASE_URL": server.url})
+    model = server.model("requests", rate_limit=HOURS_A_CALL)
+    shop = App("shop", [SequentialOrchestration([ChatAgent("requests-agent", model=model)], name="requests")])
+    await shop.host_managers(runtime)
+    client = Client(runtime, "shop")
+    await (await client.submit("requests", "Spends the limit.")).get()
+    runs = [await client.submit("requests", "Waits.") for _ in range(20)]
+    await waits_for_the_limit(runs[-1], "requests")
+    await doomed.kill()
+    await shop.host_agents(runtime)
+    for number in range(1, 3):
+        assert len(server.requests) == number
+        await allow_one(runtime, "requests")
+        await eventually(lambda before=number: len(server.requests) > before)
+    assert 5000 < await runtime.store.throttle("model/requests/requests", rate=1, burst=0, amount=0) <= 10_000
+
+
+async def test_calls_that_wait_hold_up_no_other_agent(make_runtime, serve):
+    server, runtime = await serve(default="Hi."), await make_runtime(concurrency=4)
+    free = SequentialOrchestration([ChatAgent("b", model=server.model("free"))], name="free")
+    limited = SequentialOrchestration([ChatAgent("a", model=server.model(rate_limit=HOURS_A_CALL))], name="s")
+    await App("test", [limited, free]).host(runtime)
+    client = Client(runtime, "test")
+    await (await client.submit("s", "Spends the limit.")).get()
+    runs = [await client.submit("s", "Waits.") for _ in range(20)]
+    await waits_for_the_limit(runs[0], "m")
+
+    assert (await (await client.submit("free", "Free.")).get()).content == "Hi."
+    assert [body["model"] for body in server.requests] == ["m", "free"]
