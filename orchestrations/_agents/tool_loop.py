@@ -39,6 +39,8 @@ class ToolLoop:
     _said: list[ChatMessage] = field(default_factory=list)
     _rejected: list[str] = field(default_factory=list)
     """The steps of the answers that did not fit, since the last tool round."""
+    _premature: list[int] = field(default_factory=list)
+    """Where in `_said` the model spoke beside a call that then did not go as it asked."""
     _rounds: int = 0
 
     async def run(self, prompt: list[ChatMessage]) -> list[ChatMessage]:
@@ -55,13 +57,20 @@ class ToolLoop:
                     self._rounds += 1
                     self._rejected.clear()
                 if await self._run_calls(number, reply, called & signals):
-                    return self._said
+                    return self._messages(reply)
                 continue
             try:
-                return [*self._said, self._checked(reply)]
+                self._said.append(self._checked(reply))
+                return self._messages(self._said[-1])
             except ValueError as problem:
                 self._prompt = [*self._prompt, reply, ChatMessage(content=self._reject(step, problem))]
         raise ModelError(f"The model was still calling tools after {self._rounds} rounds: raise max_tool_rounds.")
+
+    def _messages(self, last: ChatMessage) -> list[ChatMessage]:
+        """If the last reply has no text, an earlier one's is the turn's answer. It must not be a claim that failed."""
+        for place in () if last.content else self._premature:
+            self._said[place] = self._said[place].model_copy(update={"content": ""})
+        return self._said
 
     async def _ask(self, step: str) -> ChatMessage:
         turn = self.turn
@@ -75,8 +84,9 @@ class ToolLoop:
         step, calls = f"tool.{number}", reply.tool_calls
         results = await self.runner.run(step, calls)
         objection = ""
-        if signals and any(result.surprising for result in results):
-            objection = _READ_THE_RESULTS
+        if any(result.surprising for result in results):
+            self._premature.append(len(self._said))
+            objection = _READ_THE_RESULTS if signals else ""
         elif signals.intersection(self.turn.final_signals):
             try:
                 reply = self._checked(reply)

@@ -65,14 +65,18 @@ class GraphOrchestration(Orchestration[TIn, TOut]):
     async def on_done(self, state: GraphState, done: Done, team: Team) -> Steps | Finish:
         if done.error:
             raise StepFailed(done.error)
-        source, steps, taken = state.running.pop(done.key), dict[str, Step](), False
-        for edge in sorted((each for each in self._edges if source in each._sources), key=lambda each: each._otherwise):
-            if len(edge._sources) > 1:
-                state.at_joins.setdefault(repr(edge), {}).setdefault(source, []).append(done.value)
+        source, steps, taken, loops = state.running.pop(done.key), dict[str, Step](), False, False
+        edges = [each for each in self._edges if source in each._sources]
+        joins = [each for each in edges if len(each._sources) > 1]
+        for edge in sorted(edges, key=lambda each: (each._otherwise, each in joins)):
+            if edge in joins:
+                if not loops:
+                    state.at_joins.setdefault(repr(edge), {}).setdefault(source, []).append(done.value)
                 taken = True
             elif not (taken and edge._otherwise) and await self._follows(state, edge, done.value, team):
                 steps |= await self._begin(state, edge._targets, [done.value], team)
-                taken = True
+                others = [each for each in self._edges if each not in joins]
+                taken, loops = True, loops or (bool(joins) and source in reached_from(edge._targets, others))
         if not taken:
             state.results.setdefault(source, []).append(done.value)
         while join := self._next_join(state):

@@ -45,7 +45,13 @@ def read_as(kind: Any, result: Any) -> Any:
     """A result, or the JSON in a message, as a pydantic model or any type that pydantic knows. Raises `ValueError`."""
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         return parse_output(as_text(result), kind)
-    return as_text(result) if kind is str else parse_output(as_text(result), _root(kind)).root
+    text = as_text(result)
+    try:
+        return text if kind is str else parse_output(text, _root(kind)).root
+    except ValueError:
+        with suppress(ValueError):  # text has no quotes, and may itself fit, as in `str | None` or a `Literal`
+            return _root(kind).model_validate_json(to_json(text)).root
+        raise
 
 
 @lru_cache(maxsize=256)

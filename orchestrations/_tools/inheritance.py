@@ -1,5 +1,6 @@
 """The options that a tool takes over from the tools that it is made from."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,6 +30,13 @@ def options_for(fn: Any, given: Mapping[str, Any]) -> dict[str, Any]:
         options["repeatable"] = options["repeatable"] and other.repeatable
     if not given.get("repeatable", options["repeatable"]):
         options["retries"] = 0
+        if given.get("retries") and "repeatable" not in given:
+            warnings.warn(
+                f"{fn!r} calls a tool that is not repeatable, so it gets no retries: "
+                "pass repeatable=True if a second call does no harm.",
+                stacklevel=4,
+            )
+            given = {**given, "retries": 0}
     return {**options, **given}
 
 

@@ -76,21 +76,28 @@ def _used_attributes(instance: object, method: Any) -> list[Any]:
 
 
 def _values(code: CodeType, module: Mapping[str, Any], variables: Mapping[str, Any]) -> Iterator[Any]:
-    """The value of each dotted name in the code, with its comprehensions and inner functions. None if unknown."""
-    value = None
-    for instruction in dis.get_instructions(code):
+    """The value of each dotted name in the code, with its comprehensions and inner functions.
+
+    What is only put in a list, as in `ChatAgent(tools=[refund])`, is left out, unless that may be a call's arguments.
+    """
+    instructions = list(dis.get_instructions(code))
+    unpacks = any(instruction.opname == "CALL_FUNCTION_EX" for instruction in instructions)
+    loaded: list[Any] = []  # by the latest instructions in a row; None if unknown
+    for instruction in instructions:
         operation, name = instruction.opname, instruction.argval
-        if operation in ("LOAD_ATTR", "LOAD_METHOD"):
-            value = _attribute(value, name)
+        if operation in ("LOAD_ATTR", "LOAD_METHOD") and loaded:
+            loaded[-1] = _attribute(loaded[-1], name)
+        elif operation == "LOAD_GLOBAL":
+            loaded.append(module.get(name))
+        elif operation == "LOAD_DEREF" or "LOAD_FAST" in operation:
+            loaded += map(variables.get, name if isinstance(name, tuple) else [name])  # Python 3.13 joins two loads
+        elif operation == "LOAD_CONST":
+            loaded.append(None)
         elif operation != "EXTENDED_ARG":
-            if value is not None:
-                yield value
-            if operation == "LOAD_GLOBAL":
-                value = module.get(name)
-            elif operation == "LOAD_DEREF" or "LOAD_FAST" in operation:
-                value = variables.get(name[-1] if isinstance(name, tuple) else name)  # Python 3.13 joins two loads
-            else:
-                value = None
+            if operation in ("BUILD_LIST", "BUILD_TUPLE") and name and not unpacks:
+                del loaded[-name:]
+            yield from (value for value in loaded if value is not None)
+            loaded.clear()
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _values(constant, module, {name: variables.get(name) for name in constant.co_freevars})

@@ -195,8 +195,27 @@ def test_options_that_are_given_win_even_if_they_are_the_defaults():
 def test_retries_never_repeat_what_is_not_repeatable():
     retried = tool(refund, repeatable=True, retries=2)
     assert (tool(retried).retries, tool(retried, repeatable=False).retries) == (2, 0)
+    with pytest.warns(UserWarning, match="pass repeatable=True"):
+        assert tool(logged(refund), retries=2).retries == 0
     with pytest.raises(ConfigurationError, match="pass repeatable=True"):
-        tool(logged(refund), retries=2)
+        tool(narrowed, retries=2, repeatable=False)
+
+
+def test_a_tool_that_is_only_listed_lends_no_guards():
+    def helper(case: str):
+        return ChatAgent(case, model=ScriptedModel(), tools=[refund, narrowed])
+
+    def beside_a_list(order: str):
+        return run_with(refund, [order, "A2"])
+
+    def with_unpacked_arguments(order: str):
+        return run_with(refund, *[order])
+
+    assert [tool(fn).requires_approval for fn in (helper, beside_a_list, with_unpacked_arguments)] == [
+        False,
+        True,
+        True,
+    ]
 
 
 def test_a_wrapper_may_have_its_own_name_and_docstring():

@@ -27,7 +27,7 @@ from orchestrations import (
     tool,
 )
 from orchestrations.testing import ScriptedModel, call
-from runtime_core import ConfigurationError
+from runtime_core import ConfigurationError, InProcessRuntime
 from tests.runs.cast import Nothing, adds, chain, start, text
 
 CLAIM = "You are refunded."
@@ -53,6 +53,26 @@ async def test_a_signal_beside_a_call_that_went_wrong_does_not_count(host, signa
     assert await text(run) == "It went otherwise."
     assert model.requests[1].messages[-1].content.startswith("Not done")
     assert CLAIM not in [message.content for message in await run.transcript()]
+
+
+@pytest.mark.parametrize(("last", "result"), [(call("complete_task", task_summary="Denied."), "Denied."), ("", "")])
+async def test_a_claim_beside_a_denied_call_is_not_the_answer_of_a_turn_that_says_no_more(host, last, result):
+    clerk = ChatAgent("clerk", model=ScriptedModel([CLAIM, call("refund", order=17)], last), tools=[refund])
+    team = HandoffOrchestration([clerk], name="s") if result else chain(clerk)
+    assert await text(await start(host, team, human_response_function=lambda request: False)) == result
+
+
+async def test_a_remark_that_stands_as_the_turns_message_is_streamed_once():
+    clerk = ChatAgent("clerk", model=ScriptedModel([CLAIM, call("refund", order=17)], ""), tools=[refund])
+    chunks = []
+    team = chain(
+        clerk,
+        human_response_function=lambda request: True,
+        streaming_agent_response_callback=lambda chunk, final: chunks.append(chunk.content),
+    )
+    async with InProcessRuntime() as runtime:
+        assert await text(await team.invoke("x", runtime)) == CLAIM
+    assert "".join(chunks) == CLAIM
 
 
 async def test_a_signal_beside_a_call_that_worked_costs_no_further_call(host):

@@ -189,3 +189,14 @@ async def test_a_conversation_takes_a_new_run_as_soon_as_cancel_has_returned(hos
     assert {(await run.status()).state for run in runs[:-1]} == {"cancelled"}
     with pytest.raises(RunConflict, match=f"exists, with the run '{runs[-1].run_id}'"):
         await client.submit("s", "x", run_id="c")
+
+
+async def test_a_fork_of_a_completed_run_knows_what_a_failed_member_had_paid(host):
+    clerk = Till(requires_approval=False).clerk(call("refund", order="17"), ModelError("down"), default="Hello.")
+    run = await start(host, panel(clerk, adds("a"), fail_fast=False))
+    await run.get(timeout=60)
+    fork = await run.fork(message="Was it paid?")
+    await fork.get(timeout=60)
+    said = [message.content for message in await fork.transcript()]
+    assert said.count("paid 17") == 1
+    assert said.index("paid 17") < said.index("Was it paid?")

@@ -117,3 +117,15 @@ async def test_a_custom_pattern_has_the_same_steps(host):
     run = await start(host, Custom([adds("a")], tools=[double]))
     await run.signal("go", True)
     assert await run.get(timeout=60) == [["double", 8], ["go", True]]
+
+
+@pytest.mark.parametrize("when", [None, has("+w+c+w")])
+async def test_a_join_takes_the_reply_that_leaves_a_loop(host, when):
+    plan, facts, writer, critic = map(adds, "pfwc")
+    edges = [
+        Edge(plan, [facts, writer]),
+        Edge([facts, critic], joins("end"), when=when),
+        Edge(writer, critic),
+        Edge(critic, writer, when=lambda reply: reply.content.count("w") < 2, max_times=3),
+    ]
+    assert await text(await start(host, GraphOrchestration(edges))) == "x+p+f & x+p+w+c+w+c"

@@ -1,7 +1,9 @@
 """A workflow's function is ordinary async Python."""
 
 import asyncio
+from contextlib import closing
 from datetime import date
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel
@@ -104,7 +106,7 @@ async def test_gather_task_groups_and_as_completed_work(host):
 
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(twice(each)) for each in "12"]
-        as_they_come = [await each for each in asyncio.as_completed([twice("5"), twice("6")])]
+        as_they_come = [await each for each in asyncio.as_completed([asyncio.create_task(twice(n)) for n in "56"])]
         return [each.result() for each in tasks] + await asyncio.gather(twice("3"), twice("4")) + sorted(as_they_come)
 
     assert await result(host, parallel) == [f"{number}+a+b" for number in range(1, 7)]
@@ -279,3 +281,28 @@ async def test_200_teams_that_finish_at_once_follow_each_other(host):
         return str(int(task) + 1)
 
     assert await text(await start(host, chain(*[instant] * 200), "0")) == "200"
+
+
+async def test_as_completed_refuses_bare_coroutines_whose_order_no_replay_could_repeat(host):
+    @workflow
+    async def unordered(flow, task):
+        with closing(flow.sleep(1)) as coroutine:
+            return [await each for each in asyncio.as_completed([coroutine])]
+
+    with pytest.raises(RunFailed, match="give it tasks"):
+        await result(host, unordered)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"), [(list[str], []), (str | None, "hi"), (str | None, None), (Literal["yes", "no"], "no")]
+)
+async def test_a_nested_workflows_value_reaches_its_parent(host, kind, value):
+    @workflow
+    async def child(flow, task):
+        return value
+
+    @workflow(members=[child])
+    async def parent(flow, task):
+        return [await flow.run(child, task, as_type=kind)]
+
+    assert await result(host, parent) == [value]

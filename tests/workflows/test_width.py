@@ -9,6 +9,7 @@ from orchestrations import (
     App,
     ChatAgent,
     Client,
+    Finish,
     FunctionAgent,
     GroupChatOrchestration,
     MagenticOrchestration,
@@ -128,3 +129,23 @@ async def test_a_retry_repeats_no_call_of_a_manager_that_failed_apart(host):
         await run.get(timeout=60)
     retry = await run.retry()
     assert ([reply.content for reply in await retry.get(timeout=60)], len(judge.requests)) == (["second"], 3)
+
+
+async def in_a_gather(votes):
+    return await asyncio.gather(*votes, return_exceptions=True)
+
+
+async def in_a_task_group(votes):
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(vote) for vote in votes]
+    return [task.result() for task in tasks]
+
+
+@pytest.mark.parametrize("together", [in_a_gather, in_a_task_group])
+async def test_a_nested_manager_may_ask_several_models_at_once(host, together):
+    class Jury(Judged):
+        async def on_reply(self, state, reply, team):
+            return Finish(" ".join(map(str, await together([team.consult(self.judge, [reply]) for _ in range(3)]))))
+
+    run = await start(host, panel(Jury(A, ScriptedModel(default="yes"), name="jury"), adds("b")))
+    assert [reply.content for reply in await run.get(timeout=60)] == ["yes yes yes", "x+b"]

@@ -6,6 +6,7 @@ import itertools
 import sys
 from collections import deque
 from collections.abc import Callable, Coroutine
+from types import FrameType
 from typing import Any, NoReturn
 
 from runtime_core import ConfigurationError
@@ -22,6 +23,16 @@ class _Task(asyncio.Task[Any]):
 
     def __hash__(self) -> int:
         return self._number
+
+
+def _called_by_as_completed() -> bool:
+    """It keeps its coroutines in a set, which is ordered by their addresses in memory."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame and frame.f_globals["__name__"] == "asyncio.tasks":
+        if frame.f_code.co_qualname.startswith(("as_completed", "_AsCompletedIterator")):
+            return True
+        frame = frame.f_back
+    return False
 
 
 class FlowLoop(asyncio.AbstractEventLoop):
@@ -85,6 +96,11 @@ class FlowLoop(asyncio.AbstractEventLoop):
         return asyncio.Future(loop=self)
 
     def create_task(self, coro: Any, *, name: str | None = None, context: Any = None, **_: Any) -> asyncio.Task[Any]:
+        if _called_by_as_completed():
+            raise ConfigurationError(
+                "asyncio.as_completed starts coroutines in an order that a replay cannot repeat: "
+                "give it tasks, from asyncio.create_task."
+            )
         task = _Task(next(self._numbers), coro, loop=self, name=name, context=context)
         self.tasks[task] = None
         task.add_done_callback(self.tasks.pop)

@@ -10,6 +10,8 @@ from ..._errors import RunConflict
 from ..._messages import ChatMessage
 from ..stored import names, records
 from ..stored.state import is_under_way
+from ..stored.transcript import Entry
+from ..stored.unreported import unreported_calls
 from ..stored.wire import RunInfo
 from .copying import ForkCopy
 from .submission import create, new_info, new_start, read_task, stored_already
@@ -61,11 +63,19 @@ async def fork(
         fork_of=old.run_id,
     )
     metadata = await records.read_part(runtime, body, "metadata")
-    start = new_start(info=info, task=task, budget=budget, metadata=metadata, checkpoint=checkpoint)
+    history = await _unreported(runtime, old, checkpoint) if _is_complete(checkpoint) and body.get("cut_short") else []
+    start = new_start(info=info, history=history, task=task, budget=budget, metadata=metadata, checkpoint=checkpoint)
     copy = ForkCopy(runtime, old, info, checkpoint)
     if effects := await copy.up_to_last_piece():
         return await create(runtime, start.model_copy(update={"info": copy.new}), effects)
     return await stored_already(runtime, info)
+
+
+async def _unreported(runtime: Runtime, info: RunInfo, checkpoint: Mapping[str, Any]) -> list[ChatMessage]:
+    """What a follow-up would be told: the tool calls of turns that the run went on without."""
+    scope = names.scope_of(info.conversation_id)
+    stored = await runtime.store.read_log(scope, names.TRANSCRIPT, limit=checkpoint.get("length", 0))
+    return await unreported_calls(runtime, info, [Entry.read(each) for _, each in stored])
 
 
 def _turns(checkpoint: Mapping[str, Any]) -> int:

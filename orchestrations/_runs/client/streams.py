@@ -46,6 +46,7 @@ class Streams:
 
     def __init__(self) -> None:
         self._open: dict[tuple[Any, Any], _Open] = {}
+        self._remarks: dict[tuple[Any, Any], str] = {}
 
     def chunks(self, event: Event) -> Iterator[Chunk]:
         speaker = event.turn, event.agent
@@ -59,6 +60,11 @@ class Streams:
             for speaker in list(self._open):
                 yield from self._discard(speaker)
         elif (message := message_of(event)) and event.type in ("message", "remark"):
+            remark = self._remarks.pop(speaker, None)
+            if event.type == "remark":
+                self._remarks[speaker] = message.content
+            elif message.content == remark and speaker not in self._open:
+                return  # the turn ended without further text, so its last remark stands as its message
             if speaker in self._open and not message.content.startswith(self._open[speaker].text):
                 yield from self._discard(speaker)
             streamed = self._open.pop(speaker).text if speaker in self._open else ""

@@ -97,5 +97,6 @@ def _for_wait(decision: Decision, id: str, turn: str, signal: str | None, second
         brief=Brief(),
         name=signal or "",
         until=None if seconds is None else decision.now() + seconds,
+        seconds=seconds,
         waiting=[OUTSIDE],
     )

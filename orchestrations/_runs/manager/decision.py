@@ -15,10 +15,10 @@ from ..._patterns.base import Orchestration
 from ..._requests import Question, Request, check_answer
 from ..stored import events, names, records
 from ..stored.open_work import AT_WORK
-from ..stored.state import Assignment, Ending, OpenRequest, RunState
+from ..stored.state import Assignment, Ending, OpenRequest, RunState, Signal
 from ..stored.transcript import Entry
 from ..stored.usage import usage_by_agent
-from ..stored.wire import Deliberate, Prompt, Trigger
+from ..stored.wire import Deliberate, Prompt, Signalled, Trigger
 from .turn import ManagerTurn
 from .work_log import LiveWork
 
@@ -133,6 +133,13 @@ class Decision:
     def remind(self, trigger: Trigger) -> None:
         """Have the manager handle this in a later turn."""
         self.changes.reminders.append(trigger)
+
+    def keep_signal(self, signalled: Signalled) -> None:
+        """Put it behind the signals that nothing has waited for yet, unless it is there."""
+        if not signalled.kept:
+            self.state.signal_count += 1
+            self.work.set("signals", str(self.state.signal_count), Signal(name=signalled.name, value=signalled.value))
+            self.event("signal", text=signalled.name, data={"name": signalled.name, "value": signalled.value})
 
     def ask(self, question: Question, frame: str, name: str, assignment: str | None = None, need: str = "") -> None:
         if question.deadline and question.deadline.default:

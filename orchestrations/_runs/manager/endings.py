@@ -9,7 +9,7 @@ from ..._patterns.actions import Done
 from ..._requests import Answer, Question
 from ..stored.events import public
 from ..stored.open_work import GATHERED
-from ..stored.state import OTHERS, OUTSIDE, REVIEW, ROOT, Assignment, Signal
+from ..stored.state import OTHERS, OUTSIDE, REVIEW, ROOT, Assignment
 from ..stored.wire import Answered, MemberOutcome, Signalled, TimerDue, Trigger
 from . import assigning
 from .decision import Decision
@@ -17,6 +17,14 @@ from .replies import last_words, turn_reply
 from .team import RunningTeam
 
 _WIDE = 16
+_NOT_IN_TIME = "did not come in time."
+
+
+def forget_timeout(assignment: Assignment, error: str) -> None:
+    """If a member failed because a signal did not come, have it wait again when its run is retried."""
+    for need, answer in list(assignment.answers.items()):
+        if not answer.approve and answer.text and answer.text.endswith(_NOT_IN_TIME) and answer.text in error:
+            del assignment.answers[need]
 
 
 class Driving(Protocol):
@@ -91,6 +99,7 @@ class Endings:
         assignment.message_id, assignment.steps = "", report.steps
         assignment.paid = [name for name in (*assignment.paid, *report.charges) if name in report.steps]
         assignment.waiting = [*report.questions, *report.delegations, *report.waits]
+        forget_timeout(assignment, report.error or "")
         self._work.put(assignment)
         if report.error:
             self.failed(assignment, report.error, report.stop_reason)
@@ -202,18 +211,15 @@ class Endings:
         self._driver.assign(Assignment(**same, turn=self._driver.next_turn(rejected.frame), brief=brief))
 
     def _on_signal(self, signalled: Signalled) -> None:
-        state, name = self._state, signalled.name
-        state.signal_count += 1
-        self._work.set("signals", str(state.signal_count), Signal(name=name, value=signalled.value))
-        self._decision.event("signal", text=name, data={"name": name, "value": signalled.value})
-        self.deliver_signal(name)
+        self._decision.keep_signal(signalled)
+        self.deliver_signal(signalled.name)
 
     def _on_timer(self, timer: TimerDue) -> None:
         if (assignment := self._work.tasks.get(timer.assignment)) is None:
             return  # its signal came first, or it was cancelled
         if timer.early:
             self._state.skipped += max((assignment.until or 0) - self._decision.now(), 0)
-        timed_out = f"The signal {assignment.name!r} did not come in time." if assignment.kind == "signal" else None
+        timed_out = f"The signal {assignment.name!r} {_NOT_IN_TIME}" if assignment.kind == "signal" else None
         self._end_wait(assignment, None, timed_out)
 
     def _end_wait(self, assignment: Assignment, value: Any, error: str | None) -> None:

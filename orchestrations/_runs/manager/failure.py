@@ -6,10 +6,13 @@ from runtime_core import RetinueError
 
 from ..._agents.probes import note_failure
 from ..._errors import BudgetExceeded, StepFailed, describe
-from ..stored.wire import Answered, MemberOutcome, Trigger
+from ..stored.wire import Answered, MemberOutcome, TimerDue, Trigger
 from .decision import Decision
+from .endings import forget_timeout
 
 logger = logging.getLogger("retinue.runs")
+
+_SETTLED = " (That step is on record, so a retry of the same code fails alike: fork the run at a turn before it.)"
 
 
 def fail(decision: Decision, trigger: Trigger | None, error: Exception) -> None:
@@ -20,20 +23,30 @@ def fail(decision: Decision, trigger: Trigger | None, error: Exception) -> None:
     if trigger is None:
         decision.hold_again()
         return decision.fail(describe(error))
-    _keep_for_retry(decision, trigger)
+    tried_again = _keep_for_retry(decision, trigger, error)
     if isinstance(error, BudgetExceeded):
         decision.fail(describe(error), error.stop_reason)
     elif isinstance(error, StepFailed):
-        decision.fail(describe(error))
+        decision.fail(describe(error) + ("" if tried_again else _SETTLED))
     else:
         decision.fail(f"The manager of {state.info.orchestration} failed: {describe(error)}")
 
 
-def _keep_for_retry(decision: Decision, trigger: Trigger) -> None:
+def _keep_for_retry(decision: Decision, trigger: Trigger, error: Exception) -> bool:
+    """Returns whether a retry gives some step another try."""
     state, forgotten = decision.state, decision.turn.consultations.forgotten
     state.steps = {name: step for name, step in decision.turn.ctx.steps.items() if name not in forgotten}
     state.paid = [step for step in state.paid if step in state.steps]
-    state.held.append(_to_try_again(trigger))
+    wait = decision.work.tasks.get(trigger.assignment) if isinstance(trigger, TimerDue) else None
+    if wait and wait.kind == "signal" and isinstance(error, TimeoutError | StepFailed):
+        wait.until, wait.message_id = None, ""
+        decision.work.put(wait)
+        return True
+    if isinstance(trigger, MemberOutcome) and (assignment := decision.work.sender_of(trigger)):
+        forget_timeout(assignment, trigger.report.error or "")
+        decision.work.put(assignment)
+    state.held.append(again := _to_try_again(trigger))
+    return again is not trigger
 
 
 def _to_try_again(trigger: Trigger) -> Trigger:

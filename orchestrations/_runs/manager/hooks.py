@@ -14,7 +14,7 @@ from ..._patterns.base import Orchestration
 from ..._patterns.team import current_team
 from ..._unknown_fields import remember_unknown, with_unknown
 from ..stored.state import Frame
-from .team import RunningTeam
+from .team import HandOver, RunningTeam
 
 
 async def call_hook(
@@ -25,8 +25,13 @@ async def call_hook(
     outer = current_team.set(team)
     try:
         action = await resolved(getattr(pattern, hook)(state, *arguments, team))
+    except (Exception, BaseExceptionGroup):
+        if not team.handed_over:
+            raise
     finally:
         current_team.reset(outer)
+    if team.handed_over:
+        raise HandOver
     if not isinstance(action, Speak | SpeakAll | Ask | Steps | Finish) or (
         isinstance(action, SpeakAll) and not action.members
     ):

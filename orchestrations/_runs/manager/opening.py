@@ -8,9 +8,10 @@ from ..._patterns.base import Orchestration
 from ..._requests import Answer
 from ..stored import names
 from ..stored.events import public
+from ..stored.open_work import WAITS
 from ..stored.state import OTHERS, OUTSIDE, REVIEW, ROOT, TEAM, RunState, is_under_way
 from ..stored.unreported import may_have_any, unreported_calls
-from ..stored.wire import Answered, Begin, Start, Trigger
+from ..stored.wire import Answered, Begin, Signalled, Start, Trigger
 from .decision import Decision
 from .turn import ManagerTurn
 
@@ -105,6 +106,14 @@ def _open_retry(decision: Decision) -> None:
     state = decision.state
     if not (state.frames or state.held):
         return decision.fail("The failed run was too large to keep, so it cannot be retried: fork it.")
+    for place, held in enumerate(state.held):
+        if isinstance(held, Signalled):  # now, so that none that is sent to the retry overtakes it
+            decision.keep_signal(held)
+            state.held[place] = Signalled(seed=held.seed, name=held.name, kept=True)
+    for wait in list(decision.work.each(WAITS)):
+        if wait.until is None and wait.seconds is not None:
+            wait.until = decision.now() + wait.seconds
+            decision.work.put(wait)
     answered = {held.request_id for held in decision.redeliver_held() if isinstance(held, Answered)}
     for id in state.requests:
         if id not in answered:

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic_core import to_json
-
 from ..._messages import ChatMessage
+from ..._patterns.typed import as_text
 from ..stored.state import Assignment, Frame
 from ..stored.transcript import Entry
 
@@ -30,12 +29,7 @@ def turn_reply(assignment: Assignment, messages: Sequence[ChatMessage]) -> ChatM
 
 
 def team_reply(team: str, result: Any) -> ChatMessage:
-    if isinstance(result, ChatMessage):
-        text = result.content
-    elif isinstance(result, list) and all(isinstance(each, ChatMessage) for each in result):
-        text = "\n\n".join(f"{each.name}: {each.error or each.content}" for each in result)
-    else:
-        text = result if isinstance(result, str) else to_json(result).decode()
+    text = result.content if isinstance(result, ChatMessage) else as_text(result)
     return ChatMessage(role="assistant", name=team, content=text)
 
 

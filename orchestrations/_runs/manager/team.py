@@ -20,13 +20,15 @@ from .decision import Decision
 
 
 class HandOver(BaseException):
-    """A hook is about to wait for a model, and must not hold up the rest of the run. No hook may swallow this."""
+    """A hook is about to wait for a model, and must not hold up the rest of the run."""
 
 
 class RunningTeam:
     """One frame of a decision, behind the `Team` protocol."""
 
     def __init__(self, decision: Decision, frame_id: str, *, may_hand_over: bool = False) -> None:
+        self.handed_over = False
+        """Whether `HandOver` was raised. That counts even if the hook swallows it, as `asyncio.gather` may."""
         self._may_hand_over = may_hand_over
         self._decision = decision
         self._id = frame_id
@@ -89,6 +91,7 @@ class RunningTeam:
         check: Callable[[Any], object] | None = None,
     ) -> Any:
         if self._may_hand_over:
+            self.handed_over = True
             raise HandOver
         decision, state, team = self._decision, self._decision.state, self._frame.team
         agent = advisor if isinstance(advisor, ChatAgent) else ChatAgent(team, model=advisor)

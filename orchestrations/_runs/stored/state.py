@@ -56,7 +56,9 @@ class Assignment(Stored):
     name: str = ""
     """Of its signal or its hook."""
     until: float | None = None
-    """When its timer falls due."""
+    """When its timer falls due. A wait whose timeout failed the run has none, until a retry sets it again."""
+    seconds: float | None = None
+    """How long that timer runs."""
     message_id: str = ""
     """Set while its prompt is out, or its timer is set."""
     waiting: list[str] = Field(default_factory=list)

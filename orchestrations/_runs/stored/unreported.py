@@ -22,6 +22,7 @@ from .wire import RunInfo
 
 UNKNOWN = "This call was interrupted, and its outcome is unknown. It may or may not have taken effect."
 _NOTE = "(My work was cut short. I had made these tool calls, which may have taken effect:)"
+_NESTED_NOTE = "(Inside a nested team, I made these tool calls:)"
 _CALLS_PER_NOTE = 10
 _SHOWN_CHARACTERS = 300
 
@@ -75,8 +76,10 @@ async def unreported_calls(runtime: Runtime, info: RunInfo, transcript: Sequence
             by_turn.setdefault((call.agent, call.turn), []).append(call)
     messages: list[ChatMessage] = []
     for calls in by_turn.values():
-        messages += [message for call in calls if call.place not in on_record for message in call.exchange()]
-        messages += [_note(calls[at : at + _CALLS_PER_NOTE]) for at in range(0, len(calls), _CALLS_PER_NOTE)]
+        lacking = [call for call in calls if call.place not in on_record]
+        messages += [message for call in lacking for message in call.exchange()]
+        heading = _NOTE if lacking else _NESTED_NOTE
+        messages += [_note(heading, calls[at : at + _CALLS_PER_NOTE]) for at in range(0, len(calls), _CALLS_PER_NOTE)]
     return messages
 
 
@@ -88,8 +91,8 @@ def _places(message: ChatMessage) -> Iterable[_Place]:
     return ()
 
 
-def _note(calls: Sequence[_Call]) -> ChatMessage:
-    text = "\n".join([_NOTE, *(call.line() for call in calls)])
+def _note(heading: str, calls: Sequence[_Call]) -> ChatMessage:
+    text = "\n".join([heading, *(call.line() for call in calls)])
     metadata: dict[str, Any] = {"turn": calls[0].turn, "cut_short": [call.step for call in calls]}
     return ChatMessage(role="assistant", name=calls[0].agent, content=text, metadata=metadata)
 

@@ -97,6 +97,8 @@ class Signalled(BaseModel):
     seed: str
     name: str
     value: JsonValue = None
+    kept: bool = False
+    """Whether the run's state has it already, so that it only remains to be delivered."""
 
 
 class TimerDue(BaseModel):
