@@ -21,7 +21,7 @@ OURS = {
     "streams": fleet.streams,
     "idle": fleet.idle,
 }
-MODULES = ("recovery", "parked", "limits", "blocking")
+MODULES = ("recovery", "parked", "limits", "blocking", "width")
 PEERS = {
     "autogen-latency": ("autogen", "rpc-latency"),
     "autogen-calls": ("autogen", "rpc-throughput"),
@@ -44,6 +44,11 @@ RATIOS = [
     ("group-chat.turns_per_s", "langgraph-group-chat.turns_per_s", 4),
     ("group-chat.turns_per_s", "langgraph-group-chat-unsaved.turns_per_s", 1),
     ("group-chat.run_30_ms", "group-chat.run_300_ms", 1 / 12),
+    *(
+        (f"width.{shape}_small_{unit}", f"width.{shape}_large_{unit}", 1 / 12)
+        for shape in ("wide", "long")
+        for unit in ("s", "written_mib")
+    ),
 ]
 
 
