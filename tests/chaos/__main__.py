@@ -1,4 +1,4 @@
-"""Runs all five patterns under faults, and prints what the checker found."""
+"""Runs the five patterns, a workflow and a graph under faults, and prints what the checker found."""
 
 import argparse
 import contextlib

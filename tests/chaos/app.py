@@ -72,6 +72,34 @@ writer = o.ChatAgent("writer", model=model("writer"), description="Writes.")
 clerk = o.ChatAgent("clerk", model=model("clerk"), description="Looks things up.", tools=[look_up])
 cashier = o.ChatAgent("cashier", model=model("cashier"), description="Pays.", tools=[look_up, pay])
 triage = o.ChatAgent("triage", model=model("triage"), description="Routes.")
+auditor = o.ChatAgent("auditor", model=model("auditor"), description="Checks.")
+editor = o.ChatAgent("editor", model=model("editor"), description="Edits.")
+
+
+async def settle(flow, task):
+    found = await flow.map(clerk, [f"{task} Part {part}." for part in range(3)], limit=2)
+    notes = [each.content for each in found]
+    if task.startswith("Do"):  # a follow-up only asks for news
+        notes.append(await flow.call(pay, note=" ".join(notes)))
+    await flow.sleep(0.05)
+    flow.emit("Ready for the signal.")
+    notes.append(await flow.wait("cleared"))
+    return await flow.run(writer, " ".join([task, *notes]))
+
+
+def workflow_and_graph():
+    if not hasattr(o, "workflow"):  # the upgrade test loads this file under release 1.0
+        return []
+    edges = [
+        o.Edge(writer, [clerk, auditor]),
+        o.Edge([clerk, auditor], editor),
+        o.Edge(editor, editor, max_times=1),
+    ]
+    return [
+        o.workflow(members=[clerk, writer], tools=[pay], name="workflow")(settle),
+        o.GraphOrchestration(edges, name="graph"),
+    ]
+
 
 app = o.App(
     "chaos",
@@ -81,6 +109,7 @@ app = o.App(
         o.GroupChatOrchestration([writer, clerk], name="chat", manager=o.ModelGroupChatManager(model("chair"))),
         o.HandoffOrchestration([triage, cashier], name="handoff"),
         o.MagenticOrchestration([writer, clerk], name="magentic", manager=o.StandardMagenticManager(model("planner"))),
+        *workflow_and_graph(),
     ],
     actors={"tally": Tally},
 )

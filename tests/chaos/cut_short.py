@@ -10,7 +10,8 @@ from runtime_core import RetinueError
 
 # How many events and model calls a whole run has, about. The teams that pay come up more often.
 LENGTHS = {"sequential": (11, 3), "concurrent": (22, 5), "chat": (15, 6), "handoff": (17, 3), "magentic": (18, 9)}
-PATTERNS = [*LENGTHS, *["concurrent", "handoff"] * 2]
+LENGTHS |= {"workflow": (32, 7), "graph": (21, 6)}
+PATTERNS = [*LENGTHS, *["concurrent", "handoff"] * 2, "workflow"]
 
 
 async def read_back(client, runs):
@@ -22,12 +23,20 @@ async def read_back(client, runs):
     return {"export": export["transcript"], "transcripts": transcripts, "model_calls": usage}
 
 
+async def send_signal(run, event):
+    """Every other workflow gets its signal early, during its map, and then again and again under the same id."""
+    early = int(run.conversation_id.partition("-")[2]) % 2
+    if event.type == "progress" and (early or "map" not in event.data):
+        await run.signal("cleared", "It has cleared.", id="only")
+
+
 async def approve_until(run, stop=lambda event: False):
     """Follows the run to its end, or to the first event for which `stop` is true."""
     async with aclosing(run.events()) as events:
         async for event in events:
             if stop(event):
                 return
+            await send_signal(run, event)
             if event.request:
                 with suppress(RequestClosed):
                     await run.answer(event.request.id, approve=True)

@@ -1,4 +1,4 @@
-"""Submits runs and answers their approvals while the faults happen, then has the checker judge."""
+"""Submits runs and sends their approvals and signals while the faults happen, then has the checker judge."""
 
 import asyncio
 import itertools
@@ -16,11 +16,12 @@ from tests.support.proxy import Proxy
 
 from .app import Count, app
 from .checker import check, check_records
-from .cut_short import CutShort, read_back
+from .cut_short import CutShort, read_back, send_signal
 from .faults import KINDS, Faults
 from .model import Model
 
 PATTERNS = [team.name for team in app.orchestrations]
+COUNTED = ("run_started", "message", "request", "answer", "progress", "signal", "run_ended")
 STUCK_AFTER = 90
 CUT_SHORT = 0.3  # conversations whose first run is cancelled or fails, for each one that goes to its end
 
@@ -51,7 +52,8 @@ class Load:
     async def follow(self, run, *, answered_elsewhere=False):
         seen = Counter()
         async for event in run.events():
-            seen[event.type] += event.type in ("run_started", "message", "request", "answer", "run_ended")
+            seen[event.type] += event.type in COUNTED
+            await send_signal(run, event)
             if event.request:
                 with suppress(RequestClosed) if answered_elsewhere else nullcontext():
                     await run.answer(event.request.id, approve=True)
@@ -59,6 +61,8 @@ class Load:
         said = [
             [m.role, m.name, m.content, [(c.name, c.arguments) for c in m.tool_calls]] for m in await run.transcript()
         ]
+        if status.orchestration == "graph":  # either of its two branches may be the first to end
+            said[2:-2] = sorted(said[2:-2], key=lambda message: message[1])
         texts = [each.content for each in result] if isinstance(result, list) else result.content
         return json.dumps(
             [status.stop_reason, status.turns, status.usage.model_calls, sorted((+seen).items()), texts, said]
