@@ -9,19 +9,21 @@ import orchestrations as o
 from broker_redis import _script
 from runtime_core import MessageContext, RoutedAgent, rpc
 
-# To show that the checker can fail: a line of the Lua, and what takes its place.
+# To show that the checker can fail: lines of the Lua, and what takes their places.
 SAFEGUARDS = {
-    "lease": ("if record[1] == lease[2] then", "if true then"),
-    "journal": ("local journal = record[3] and", "local journal = false and"),
-    "deduplication": ("local repeated = number == last and", "local repeated = false and"),
+    # A process that wakes up is also told of its lost lease, which would stop it before it calls a tool.
+    "lease": {"if record[1] == lease[2] then": "if true then", "signal(holder, { 'lost', token })": ""},
+    "journal": {"local journal = record[3] and": "local journal = false and"},
+    "deduplication": {"local repeated = number == last and": "local repeated = false and"},
 }
 
 
 def script_without(safeguard):
-    line, replacement = SAFEGUARDS[safeguard]
     source = _script._body()
-    assert source.count(line) == 1, f"The {safeguard} safeguard is no longer the line {line!r}."
-    return lambda: source.replace(line, replacement)
+    for line, replacement in SAFEGUARDS[safeguard].items():
+        assert source.count(line) == 1, f"The {safeguard} safeguard no longer has the line {line!r}."
+        source = source.replace(line, replacement)
+    return lambda: source
 
 
 @dataclass
