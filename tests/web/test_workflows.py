@@ -1,5 +1,6 @@
 """Workflows, their signals and their types, over HTTP and in the dashboard."""
 
+import asyncio
 import json
 
 from playwright.async_api import expect
@@ -133,3 +134,16 @@ async def test_a_workflows_page_shows_its_wait_its_progress_and_its_signal(page,
     await expect(page.locator(".outcome")).to_contain_text('{"total":25}')
     await expect(page.get_by_role("log")).to_contain_text("Signal bank/paid · 15")
     await expect(page.locator(".notice, .note[data-kind=warning]")).to_have_count(0)
+
+
+async def test_the_page_of_a_workflow_without_members_shows_its_question_and_its_sleep(page, gateway, memory):
+    @workflow
+    async def remind(flow: Flow, task: str) -> None:
+        await asyncio.gather(flow.ask("May I?", kind="review"), flow.sleep(3600), flow.sleep(7200))
+
+    http = await gateway(remind)
+    await Client(memory).submit("remind", "Later.", run_id="r")
+    await page.goto(f"{http.base_url}/#/runs/r")
+    await expect(page.get_by_role("button", name="Approve")).to_be_visible()
+    await expect(page.locator(".notice")).to_contain_text(["Sleeping until"])
+    await expect(page.locator(".notice")).to_have_count(1)
