@@ -8,7 +8,7 @@ from typing import Any
 
 import msgpack
 
-from runtime_core import BrokerUnavailable
+from runtime_core import BrokerUnavailable, Limits
 from runtime_core._broker import DOING, Backlog, HandBack, Lease, Listener, ProcessInfo, StoredDocument
 from runtime_core._tickets import Answer, Ask
 from runtime_core._writes import Guard, Write
@@ -44,13 +44,16 @@ async def _change(changed: asyncio.Future[None]) -> None:
 class RedisBroker:
     _session: Session
 
-    def __init__(self, endpoint: Endpoint, *, lease: float, patience: float, backlog: int) -> None:
+    def __init__(
+        self, endpoint: Endpoint, *, lease: float, patience: float, backlog: int, stall: float = Limits().stall
+    ) -> None:
         self.process_id = ""
         self.connections = 0
         self.endpoint = endpoint
         self.keys = endpoint.keys
         self._examined = False
         self._lease = lease
+        self._stall = stall
         self._patience = patience
         self._backlog = backlog
 
@@ -59,6 +62,7 @@ class RedisBroker:
             self.endpoint,
             listener,
             lease=self._lease,
+            stall=self._stall,
             patience=self._patience,
             backlog=self._backlog,
             on_connect=self._count_connection,

@@ -18,6 +18,7 @@ class RedisRuntime(Runtime):
         url: `redis://`, `rediss://`, `unix://` or `redis+sentinel://`. Any node's URL stands for its Cluster.
         concurrency: The turns that this process takes at once.
         lease: How long this process may be frozen or cut off before its turns go to others.
+            For a blocked event loop, `Limits.stall` comes first.
         outage_timeout: How long a client's request waits for a Redis that is away. Turns wait without end.
         name: How this process appears in events and in `retinue workers`.
     """
@@ -38,7 +39,13 @@ class RedisRuntime(Runtime):
             raise ConfigurationError(f"A lease lasts from {_SHORTEST_LEASE:g} s to a day, not {lease:g} s.")
         limits = limits or Limits()
         super().__init__(
-            RedisBroker(Endpoint(url, namespace), lease=lease, patience=outage_timeout, backlog=limits.backlog),
+            RedisBroker(
+                Endpoint(url, namespace),
+                lease=lease,
+                patience=outage_timeout,
+                backlog=limits.backlog,
+                stall=limits.stall,
+            ),
             concurrency=concurrency,
             instances=_KEPT_INSTANCES,
             limits=limits,

@@ -19,6 +19,7 @@ from ._permissions import needed_commands
 from ._replies import Replies
 from ._requests import OlderHostsAlive, Requests
 from ._signals import Signals
+from ._stalls import StallWatch
 from ._trouble import OUTAGES, Unusable, explain
 from ._watchers import Watchers
 
@@ -42,6 +43,7 @@ class Session:
         listener: Listener,
         *,
         lease: float,
+        stall: float,
         patience: float,
         backlog: int,
         on_connect: Callable[[], None],
@@ -71,6 +73,7 @@ class Session:
             on_unreadable=lambda: self._signals.restart(),
         )
         self._signals = Signals(endpoint, self.process, self._replies.on_message, self._catch_up)
+        self._stalls: StallWatch | None = StallWatch(endpoint, self.process, listener, lease, stall)
         self._tasks: list[asyncio.Task[None]] = []
         self._epoch = b""
 
@@ -146,6 +149,9 @@ class Session:
     async def host(self, types: Sequence[str]) -> None:
         added = [type for type in types if type not in self.claims.types]
         self.claims.types = list(types)
+        if stalls := self._stalls:  # started once, and only in a process that holds leases
+            self._stalls = None
+            self._start(stalls.run)
         await self._beat()
         if added:
             await self.request("hosts_changed", added, patient=True)

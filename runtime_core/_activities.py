@@ -15,6 +15,7 @@ class Activity:
     kind: Kind
     since: float
     parent: "Activity | None" = None
+    task: object = None
 
     def __str__(self) -> str:
         """What follows "It has"."""
@@ -46,6 +47,10 @@ class Activities:
             return [Activity(f"the handler of {self._actor.partition('/')[0]!r}{message}", "code", self._idle_since)]
         outer = {activity.parent for activity in self.open}
         return [activity for activity in self.open if activity not in outer]
+
+    def place_of(self, task: object) -> str:
+        """The users' code that this task has entered, if any. It tells apart tools that run side by side."""
+        return next((each.what for each in self.open if each.task is task and each.kind == "code"), "")
 
     def place(self, *, waits_too: bool = False) -> str:
         """Where in users' code the turn is, or the empty string if it only waits."""

@@ -1,8 +1,9 @@
 """The seam between the turn engine and storage. Internal: it may change in any release."""
 
+import asyncio
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ._tickets import Answer, Ask
 from ._writes import Guard, Write
@@ -55,6 +56,23 @@ def roughly(seconds: float) -> str:
     return next((f"over {step} {unit}" for step in steps if amount >= step), "under 1 s")
 
 
+class Line(NamedTuple):
+    file: str
+    number: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number} in {self.function}"
+
+
+class Blocker(NamedTuple):
+    """The code that blocks an event loop. If it is a turn's, `evidence` is the journal entry that convicts it."""
+
+    where: str
+    lease: Lease | None = None
+    evidence: bytes = b""
+
+
 class Trouble(NamedTuple):
     """What a process says of itself with each heartbeat. See `ProcessInfo`."""
 
@@ -103,6 +121,9 @@ class Listener(Protocol):
         """The most that each type may take of the free slots. None if any type may take them all."""
 
     def trouble(self) -> Trouble: ...
+
+    def find_blocker(self, task: "asyncio.Task[Any] | None", stack: Sequence[Line]) -> Blocker:
+        """Called from another thread, while the event loop is blocked in this task. `stack` is innermost first."""
 
     def leases(self) -> list[Lease]: ...
 

@@ -54,7 +54,7 @@ class Doing:
         if parent and parent.kind == self._kind == "code":
             return
         self._turn = turn
-        self._activity = Activity(self._what, self._kind, turn.loop.time(), parent)
+        self._activity = Activity(self._what, self._kind, turn.loop.time(), parent, asyncio.current_task(turn.loop))
         self._token = _enclosing.set(self._activity)
         turn.activities.open.append(self._activity)
         turn.engine.activity_changed(turn, self._activity)

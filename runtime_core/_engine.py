@@ -3,12 +3,12 @@
 import asyncio
 import contextvars
 import logging
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from ._activities import Activity
-from ._broker import Broker, Claim, Lease, Trouble
+from ._broker import Blocker, Broker, Claim, Lease, Line, Trouble
 from ._calls import Calls
 from ._encoder import Encoder
 from ._evidence import Evidence
@@ -17,6 +17,7 @@ from ._intervention import Interventions
 from ._lookout import Lookout
 from ._observer import Observers
 from ._slots import Slots
+from ._stalls import find_blocker
 from ._trials import Trials
 from ._turn import Turn
 from ._writes import Cancel, Guard
@@ -77,6 +78,9 @@ class Engine:
 
     def trouble(self) -> Trouble:
         return self._lookout.trouble
+
+    def find_blocker(self, task: "asyncio.Task[Any] | None", stack: Sequence[Line]) -> Blocker:
+        return find_blocker(list(self.turns.values()), task, stack)
 
     def leases(self) -> list[Lease]:
         return [turn.claim.lease for turn in self.turns.values()]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ._addresses import AgentId
-from ._broker import ProcessInfo
+from ._broker import Line, ProcessInfo, roughly
 from ._codec import pack, unpack
 from ._doing import running, waiting_for_provider, waiting_without_slot
 from ._effects import LONGEST_DELAY
@@ -13,11 +13,13 @@ from ._lookout import Lasting
 from ._observer import ObservedTurn, Observer, Observers
 from ._quotas import Quota, Quotas
 from ._runtime import Runtime
+from ._stalls import users_lines
 from ._store import Document, cursor_of
 
 __all__ = [
     "LONGEST_DELAY",
     "Document",
+    "Line",
     "ObservedTurn",
     "Observer",
     "ProcessInfo",
@@ -29,11 +31,14 @@ __all__ = [
     "log_reader",
     "observers",
     "pack",
+    "process_id",
     "quotas",
+    "roughly",
     "running",
     "take_over",
     "this_process",
     "unpack",
+    "users_lines",
     "waiting_for_provider",
     "waiting_without_slot",
     "was_interrupted",
@@ -76,6 +81,11 @@ async def take_over(runtime: Runtime) -> None:
 def was_interrupted(error: BaseException) -> bool:
     """Whether work ended through no fault of its own: by a cancel, a pause, a drain or a lost lease."""
     return isinstance(error, TurnInterrupted) or not isinstance(error, Exception)
+
+
+def process_id(runtime: Runtime) -> str:
+    """The runtime's id in its namespace, which is new each time that it connects. Any thread may ask."""
+    return runtime._broker.process_id
 
 
 def this_process(runtime: Runtime) -> ProcessInfo:

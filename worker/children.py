@@ -17,6 +17,7 @@ logger = logging.getLogger("retinue.process")
 
 _READY_FD = "_RETINUE_READY_FD"
 _BACKOFF = 0.25, 30.0
+_LONGEST_AFTER_READY = 2.0  # it can start, so a message may have killed it: the others should not wait for that one
 _LAST_WORDS = 2.0
 _ERROR = "Error: "
 
@@ -83,6 +84,7 @@ class Child:
     async def supervise(self) -> None:
         """After `start`, start it again whenever it ends, until `stop`."""
         pause, longest = _BACKOFF
+        started = True
         while True:
             began = time.monotonic()
             code = await self.wait()
@@ -90,13 +92,17 @@ class Child:
                 return
             if time.monotonic() - began > longest:
                 pause = _BACKOFF[0]
+            elif started:
+                pause = min(pause, _LONGEST_AFTER_READY)
             logger.warning("Process %d %s, and starts again in %g s", self.pid, _ending(code), pause)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), pause)
             pause = min(pause * 2, longest)
             try:
                 await self.start()
+                started = True
             except (ConfigurationError, OSError) as error:
+                started = False
                 logger.error("%s", error)
 
     def stop(self) -> None:

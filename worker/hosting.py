@@ -19,6 +19,7 @@ from .children import Child, report_ready, start_all
 from .settings import Address, Settings
 from .telemetry import tracing
 from .telemetry.log_ids import LogIds
+from .watchdog.leash import watchdog
 
 logger = logging.getLogger("retinue.process")
 
@@ -76,6 +77,7 @@ async def host(
     life, who = _Life(), f"{role} {runtime.name}"
     async with AsyncExitStack() as stack:
         stack.enter_context(tracing(role, runtime))
+        await stack.enter_async_context(watchdog(runtime, settings))
         stack.push_async_callback(runtime.close, timeout=0)
         address = await _observe(runtime, settings, life, stack)
         if await life.unless_signalled(start()):

@@ -97,6 +97,26 @@ function queries.beat(host, seen_reply, new_epoch)
   return { epoch, joined }
 end
 
+-- A heartbeat on behalf of a host whose event loop is blocked. It does not bring back one that has been forgotten.
+function queries.stand_in(id, report)
+  local stored = call('HGET', HOSTS, id)
+  if stored then
+    local host = cmsgpack.unpack(stored)
+    host[7] = report ~= '' and { report, true } or host[7]
+    call('HSET', HOSTS, id, cmsgpack.pack(host))
+    call('ZADD', BEATS, int(now), id)
+  end
+  return true
+end
+
+-- Stores a journal entry against the turn that has blocked its host for too long.
+function queries.accuse(lease, name, evidence)
+  if owned(lease) then
+    call('HSET', JOURNAL .. lease[1], name, evidence)
+  end
+  return true
+end
+
 -- After a reconnection: hands back what the process does not know it holds, and tells it what it missed.
 -- Run twice, it would hand back the claims of its own batch. Its stored number also shuts out stray earlier batches.
 function operations.reconcile(types, leases)

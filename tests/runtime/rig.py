@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 
 from broker_redis._broker import RedisBroker
 from broker_redis._endpoint import Endpoint
-from runtime_core._broker import HandBack, Trouble
+from runtime_core._broker import Blocker, HandBack, Trouble
 from runtime_core._errors import LeaseLost
 from runtime_core._memory import MemoryBroker, MemoryNamespace
 from runtime_core._writes import Guard, Mail
@@ -33,6 +33,9 @@ class Rig:
 
     def trouble(self):
         return Trouble()
+
+    def find_blocker(self, task, stack):
+        return Blocker("in a test")
 
     def leases(self):
         return list(self.held.values())

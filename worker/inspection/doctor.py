@@ -62,7 +62,9 @@ async def _stuck(runtime: Runtime) -> Finding:
     details = [f"{process.name}: {process.stuck}" for process in troubled[:_EXAMPLES]]
     if more := len(troubled[_EXAMPLES:]):
         details.append(f"So are turns in {more} more process(es).")
-    advice = "Give the tool a timeout=, or cancel its runs. If it is meant to take this long, raise Limits.stuck."
+    advice = (
+        "Give slow tools a timeout=, and keep blocking code off the event loop. If all is as meant, raise Limits.stuck."
+    )
     return Finding("stuck", "problem" if troubled[0].jammed else "warning", " ".join(details), advice)
 
 

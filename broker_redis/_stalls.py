@@ -1,0 +1,94 @@
+"""Seeing from a thread that a host's event loop is blocked, and keeping its leases meanwhile."""
+
+import asyncio
+import logging
+import sys
+import threading
+import time
+import traceback
+
+from runtime_core._broker import Blocker, Line, Listener, roughly
+
+from ._endpoint import Endpoint
+from ._heartbeat import INTERVAL
+from ._stand_in import StandIn
+
+logger = logging.getLogger("retinue.runtime")
+
+_NOTICED_AFTER = 2.0  # seconds, or a quarter of the lease if that is less
+_AFTERWARDS = 4  # further renewals, while the loop works off what has piled up and reconnects
+
+
+class StallWatch:
+    """The session runs it for as long as it hosts actors. A frozen process freezes the thread too."""
+
+    def __init__(self, endpoint: Endpoint, process: str, listener: Listener, lease: float, limit: float) -> None:
+        self._endpoint = endpoint
+        self._process = process
+        self._listener = listener
+        self._noticed_after = min(_NOTICED_AFTER, lease / 4)
+        self._limit = limit
+        self._ticks = 0
+
+    async def run(self) -> None:
+        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
+        self._ended = ended = threading.Event()
+        threading.Thread(target=self._watch, name="retinue-stalls", daemon=True).start()
+        try:
+            while True:
+                self._ticks += 1
+                await asyncio.sleep(INTERVAL)
+        finally:
+            ended.set()
+
+    def _watch(self) -> None:
+        seen, silent = -1, 0.0
+        while not (self._ended.wait(INTERVAL) or self._loop.is_closed()):
+            # Counted, not read from a clock: a process that wakes from a freeze has not been blocked.
+            seen, silent = self._ticks, silent + INTERVAL if self._is_blocked(seen) else 0.0
+            if silent > self._noticed_after:
+                try:
+                    asyncio.run(self._stand_in(seen, time.monotonic() - silent))
+                except Exception:
+                    logger.exception("The leases of a blocked event loop could not be renewed")
+                silent = 0.0
+
+    def _is_blocked(self, ticks: int) -> bool:
+        return ticks == self._ticks and self._loop.is_running() and not self._ended.is_set()
+
+    async def _stand_in(self, ticks: int, began: float) -> None:
+        stand_in, task = StandIn(self._endpoint), asyncio.current_task(self._loop)
+        logged = gave_up = False
+        try:
+            while self._is_blocked(ticks):
+                if (running := asyncio.current_task(self._loop)) is not task:  # the limit is for each task
+                    task, began, logged, gave_up = running, time.monotonic(), False, False
+                seconds, blocker = time.monotonic() - began, self._listener.find_blocker(task, self._stack())
+                report = f"The event loop has been blocked for {roughly(seconds)}, {blocker.where}."
+                if seconds < self._limit:
+                    await stand_in.renew(self._process, report)
+                    if not logged and seconds >= min(_NOTICED_AFTER, self._limit / 2):
+                        logged = True
+                        self._warn(report)
+                elif not gave_up:
+                    gave_up = await self._give_up(stand_in, blocker, report)
+                await asyncio.sleep(INTERVAL)
+            for _ in range(_AFTERWARDS):
+                await stand_in.renew(self._process, "")
+                await asyncio.sleep(INTERVAL)
+        finally:
+            await stand_in.aclose()
+
+    def _warn(self, report: str) -> None:
+        advice = "Make that code a plain `def` tool, or give it to asyncio.to_thread."
+        logger.warning("%s Every turn here waits, and is kept for up to %g s. %s", report, self._limit, advice)
+
+    async def _give_up(self, stand_in: StandIn, blocker: Blocker, report: str) -> bool:
+        if accused := await stand_in.accuse(blocker):
+            logger.error("%s That is past Limits.stall, so this process's turns go to others.", report)
+        return accused
+
+    def _stack(self) -> list[Line]:
+        frame = sys._current_frames().get(self._thread)
+        frames = traceback.walk_stack(frame) if frame else ()
+        return [Line(each.f_code.co_filename, number, each.f_code.co_name) for each, number in frames]

@@ -1,0 +1,55 @@
+"""Heartbeats on behalf of a process that is alive, but cannot run its event loop."""
+
+import asyncio
+from typing import Any
+
+import msgpack
+from redis.asyncio.connection import AbstractConnection
+from redis.exceptions import NoScriptError
+
+from runtime_core._broker import EVIDENCE, Blocker
+from runtime_core._envelope import new_id
+
+from ._endpoint import Endpoint, ask
+from ._script import Script
+from ._trouble import OUTAGES
+
+_ROUND_TRIP = 4.0
+_BATCH_NUMBER = 2  # it stores nothing, so any will do but 1, which would pass for a process that has just started
+
+
+class StandIn:
+    """Has a connection of its own, from the first `renew` until `aclose`."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._script = Script(endpoint.keys, draining=True)
+        self._arguments = 2, endpoint.keys["META"], endpoint.keys["ABSENT"], new_id(), _BATCH_NUMBER
+        self._connection: AbstractConnection | None = None
+
+    async def renew(self, process: str, report: str) -> None:
+        """Keep the process's leases, and publish why it is stuck. A process that has lost them stays without."""
+        await self._send("stand_in", process, report)
+
+    async def accuse(self, blocker: Blocker) -> bool:
+        """Leave the evidence against a turn for whoever takes it over. False if Redis could not be reached."""
+        return not blocker.lease or await self._send("accuse", blocker.lease, EVIDENCE, blocker.evidence)
+
+    async def aclose(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.disconnect(nowait=True)
+
+    async def _send(self, *operation: Any) -> bool:
+        batch = msgpack.packb([operation], use_bin_type=False, unicode_errors="replace")
+        try:
+            self._connection = connection = self._connection or await self._endpoint.connect()
+            async with asyncio.timeout(_ROUND_TRIP):
+                try:
+                    await ask(connection, "EVALSHA", self._script.sha, *self._arguments, batch)
+                except NoScriptError:
+                    await ask(connection, "EVAL", self._script.source, *self._arguments, batch)
+        except OUTAGES:  # a process that is cut off must lose its turns, blocked or not
+            await self.aclose()
+            return False
+        return True
