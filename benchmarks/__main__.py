@@ -21,7 +21,7 @@ OURS = {
     "streams": fleet.streams,
     "idle": fleet.idle,
 }
-MODULES = ("recovery", "parked", "limits", "blocking", "width")
+MODULES = ("recovery", "bystanders", "parked", "limits", "blocking", "width")
 PEERS = {
     "autogen-latency": ("autogen", "rpc-latency"),
     "autogen-calls": ("autogen", "rpc-throughput"),

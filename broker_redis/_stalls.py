@@ -16,6 +16,7 @@ from ._stand_in import StandIn
 logger = logging.getLogger("retinue.runtime")
 
 _NOTICED_AFTER = 2.0  # seconds, or a quarter of the lease if that is less
+_LONGEST_ROUND = 1.0  # in a longer one this thread could not run either, which is not the running task's fault
 _AFTERWARDS = 4  # further renewals, while the loop works off what has piled up and reconnects
 
 
@@ -48,7 +49,7 @@ class StallWatch:
             seen, silent = self._ticks, silent + INTERVAL if self._is_blocked(seen) else 0.0
             if silent > self._noticed_after:
                 try:
-                    asyncio.run(self._stand_in(seen, time.monotonic() - silent))
+                    asyncio.run(self._stand_in(seen, silent))
                 except Exception:
                     logger.exception("The leases of a blocked event loop could not be renewed")
                 silent = 0.0
@@ -56,14 +57,15 @@ class StallWatch:
     def _is_blocked(self, ticks: int) -> bool:
         return ticks == self._ticks and self._loop.is_running() and not self._ended.is_set()
 
-    async def _stand_in(self, ticks: int, began: float) -> None:
+    async def _stand_in(self, ticks: int, seconds: float) -> None:
         stand_in, task = StandIn(self._endpoint), asyncio.current_task(self._loop)
         logged = gave_up = False
         try:
             while self._is_blocked(ticks):
+                began = time.monotonic()
                 if (running := asyncio.current_task(self._loop)) is not task:  # the limit is for each task
-                    task, began, logged, gave_up = running, time.monotonic(), False, False
-                seconds, blocker = time.monotonic() - began, self._listener.find_blocker(task, self._stack())
+                    task, seconds, logged, gave_up = running, 0.0, False, False
+                blocker = self._listener.find_blocker(task, self._stack())
                 report = f"The event loop has been blocked for {roughly(seconds)}, {blocker.where}."
                 if seconds < self._limit:
                     await stand_in.renew(self._process, report)
@@ -73,6 +75,7 @@ class StallWatch:
                 elif not gave_up:
                     gave_up = await self._give_up(stand_in, blocker, report)
                 await asyncio.sleep(INTERVAL)
+                seconds += min(time.monotonic() - began, _LONGEST_ROUND)
             for _ in range(_AFTERWARDS):
                 await stand_in.renew(self._process, "")
                 await asyncio.sleep(INTERVAL)

@@ -86,12 +86,12 @@ def user_of(function):
         last = request.messages[-1]
         return last.content if last.role == "tool" else call(function.__name__)
 
-    return ChatAgent(function.__name__, model=ScriptedModel(default=reply), tools=[function])
+    return ChatAgent(f"{function.__name__}_agent", model=ScriptedModel(default=reply), tools=[function])
 
 
 agents = [
     *map(user_of, (crash, linger, block, seize, grind, doze, leave)),
-    FunctionAgent("crash_as_well", crash_as_well),
-    ChatAgent("think", model=ScriptedModel(default=think)),
+    FunctionAgent("crash_as_well_agent", crash_as_well),
+    ChatAgent("think_agent", model=ScriptedModel(default=think)),
 ]
-app = App("rough", [SequentialOrchestration([agent], name=agent.name) for agent in agents])
+app = App("rough", [SequentialOrchestration([agent], name=agent.name.removesuffix("_agent")) for agent in agents])

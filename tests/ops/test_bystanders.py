@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 from orchestrations import Client, RunFailed
 from tests.ops import rough_app
 from tests.ops.rig import Endpoints, release
+from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 APP = rough_app.__file__
@@ -97,7 +99,13 @@ async def test_a_blocked_worker_keeps_its_turns_and_names_the_line(fleet, client
     await worker.prints(named)
     status, detail = await doctor_on_stuck(fleet)
     assert (status, named in detail) == ("problem", True)
-    await says(bystanders[0], "for over 5 s" if tool == "block" else "for over 10 s")  # which is past the lease
+
+    async def is_past_the_lease():
+        text = (await bystanders[0].status()).waiting_for or ""
+        found = re.search(r"(?:blocked|to run) for over (\d+) (s|min)", text)
+        return found and (int(found[1]) > lease or found[2] == "min")
+
+    await eventually(is_past_the_lease)
     (fleet.folder / "unblocked").touch()
     if tool == "seize":
         (fleet.folder / "gil").write_text("Go on.")
@@ -108,9 +116,10 @@ async def test_a_blocked_worker_keeps_its_turns_and_names_the_line(fleet, client
 
 
 async def test_past_the_limit_the_blocker_fails_and_the_bystanders_move(fleet, client):
-    blocked = await fleet.start("worker", APP, "--lease", 2, env={"RETINUE_LIMITS__STALL": "2"})
+    blocked = await fleet.start("worker", APP, "--lease", LEASE, env={"RETINUE_LIMITS__STALL": "2"})
     bystanders = await start(fleet, client, "linger", 5)
     [blocker] = await start(fleet, client, "block")
+    await blocked.prints("That is past Limits.stall")
     await fleet.start("worker", APP)
 
     with pytest.raises(RunFailed, match=f"longer than Limits.stall, in the tool 'block', at {line_that('blocks')}"):
@@ -128,7 +137,7 @@ async def test_the_thread_that_computes_is_named_and_a_frozen_worker_loses_its_t
     await worker.prints(f"is held by 'grind', at {line_that('grinds')} in grind.")
 
     worker.signal(signal.SIGSTOP)
-    await fleet.start("worker", APP, "--agents", "doze")
+    await fleet.start("worker", APP, "--agents", "doze_agent")
     await eventually(lambda: len(entries(fleet, "doze")) == 2)
 
     await worker.kill()
@@ -157,7 +166,7 @@ async def test_hung_tools_are_named_by_readyz_doctor_and_the_runs(fleet, client)
     await readyz_says(503, all_stuck)
     queued = await client.submit("think", "Go.")
     await says(queued, all_stuck)
-    await says(hung[0], "linger has been in the tool 'linger' for over ")
+    await says(hung[0], "linger_agent has been in the tool 'linger' for over ")
     status, detail = await doctor_on_stuck(fleet)
     assert (status, all_stuck in detail) == ("problem", True)
 
@@ -169,9 +178,23 @@ async def test_hung_tools_are_named_by_readyz_doctor_and_the_runs(fleet, client)
 async def test_a_slow_model_starves_no_other_agent(fleet, client):
     await fleet.start("worker", APP, "--concurrency", 4, env={"RETINUE_LIMITS__STUCK": "1"})
     slow = [await client.submit("think", "Go.") for _ in range(12)]
-    await says(slow[0], "think has waited for the model ")
+    await says(slow[0], "think_agent has waited for the model ")
 
     other = await start(fleet, client, "linger")
     assert len(entries(fleet, "think")) == 4
     release(fleet.folder)
     assert await answers([*slow, *other]) == {"Done."}
+
+
+async def test_a_blocked_worker_that_is_cut_off_loses_its_turns_after_its_lease(fleet, client, redis_url):
+    async with Proxy(redis_url) as proxy:
+        env = {"RETINUE_LIMITS__STALL": "3600"}
+        worker = await fleet.start("worker", APP, "--lease", 2, "--redis", proxy.url, env=env)
+        bystanders = await start(fleet, client, "linger")
+        await start(fleet, client, "block")
+        await worker.prints("The event loop has been blocked")
+
+        proxy.partition()
+        await fleet.start("worker", APP, "--agents", "linger_agent")
+        release(fleet.folder)
+        assert await answers(bystanders) == {"Done."}

@@ -53,12 +53,11 @@ async def find_obstacle(
 async def _delay(runtime: Runtime, name: str, actor: AgentId, processes: Sequence[ProcessInfo]) -> str:
     """Why the actor's turn takes long, or cannot begin."""
     holder, lasting = await doing(runtime, actor)
-    if lasting:
-        return f"{name} has {lasting}."
     hosts = [each for each in processes if (each.id == holder if holder else actor.type in each.types)]
-    if hosts and all(host.jammed for host in hosts):
-        return f"{name} waits for the process {hosts[0].name}. {hosts[0].stuck}"
-    return ""
+    jammed = hosts[0] if hosts and all(host.jammed for host in hosts) else None
+    if lasting:
+        return f"{name} has {lasting}." + (f" Its process, {jammed.name}: {jammed.stuck}" if jammed else "")
+    return f"{name} waits for the process {jammed.name}. {jammed.stuck}" if jammed else ""
 
 
 async def _missing_code(runtime: Runtime, manager: AgentId, members: Sequence[tuple[str, AgentId]]) -> str | None:
