@@ -68,6 +68,7 @@ async def host(
 
     async def start() -> None:
         await register(runtime)
+        await stack.enter_async_context(watchdog(runtime, settings))
         # Turns make many short-lived objects and few cycles, so the default collects far too often.
         gc.freeze()
         gc.set_threshold(20_000, 5, 5)
@@ -77,7 +78,6 @@ async def host(
     life, who = _Life(), f"{role} {runtime.name}"
     async with AsyncExitStack() as stack:
         stack.enter_context(tracing(role, runtime))
-        await stack.enter_async_context(watchdog(runtime, settings))
         stack.push_async_callback(runtime.close, timeout=0)
         address = await _observe(runtime, settings, life, stack)
         if await life.unless_signalled(start()):

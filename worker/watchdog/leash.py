@@ -33,7 +33,7 @@ main(int(sys.argv[2]), int(sys.argv[3]), float(sys.argv[4]))
 
 @asynccontextmanager
 async def watchdog(runtime: Runtime, settings: Settings) -> AsyncIterator[None]:
-    """A host that cannot start its watchdog works without one."""
+    """Enter it once the runtime is connected, and before it starts. If the watchdog cannot start, the host goes on."""
     try:
         child = _start(settings, runtime.limits.stall)
     except OSError as error:
@@ -42,6 +42,7 @@ async def watchdog(runtime: Runtime, settings: Settings) -> AsyncIterator[None]:
         return
     leash = _Leash(runtime, child)
     threading.Thread(target=leash.send_signs, name="retinue-watchdog", daemon=True).start()
+    leash.has_begun.wait()  # the very first turn may take the GIL, and the watchdog must know whose leases to keep
     ticking = asyncio.create_task(leash.tick())
     try:
         yield
@@ -70,6 +71,7 @@ def _start(settings: Settings, limit: float) -> "subprocess.Popen[bytes]":
 class _Leash:
     def __init__(self, runtime: Runtime, child: "subprocess.Popen[bytes]") -> None:
         self.ended = threading.Event()
+        self.has_begun = threading.Event()
         self._runtime = runtime
         self._child = child
         self._ticked = time.monotonic()
@@ -85,6 +87,8 @@ class _Leash:
             while not self.ended.is_set():
                 sign = Sign(process_id(self._runtime), threading.get_native_id(), time.monotonic() - self._ticked)
                 pipe.write(f"{json.dumps(sign)}\n".encode())
+                self.has_begun.set()
                 self.ended.wait(INTERVAL)
+        self.has_begun.set()
         if not self.ended.is_set():
             logger.warning("The watchdog has ended, so code that holds the GIL past the lease loses its turns")
