@@ -17,7 +17,7 @@ logger = logging.getLogger("retinue.runtime")
 
 _NOTICED_AFTER = 2.0  # seconds, or a quarter of the lease if that is less
 _LONGEST_ROUND = 1.0  # in a longer one this thread could not run either, which is not the running task's fault
-_AFTERWARDS = 4  # further renewals, while the loop works off what has piled up and reconnects
+_AFTERWARDS = 8  # further renewals, while the loop works off what has piled up and reconnects
 
 
 class StallWatch:

@@ -49,7 +49,8 @@ def seize() -> str:
     """Hold the GIL until something is written to the pipe `gil`."""
     pipe = os.open("gil", os.O_RDWR)
     enter("seize")
-    ctypes.PyDLL(None).read(pipe, ctypes.create_string_buffer(1), 1)  # seizes
+    if not Path("unblocked").exists():
+        ctypes.PyDLL(None).read(pipe, ctypes.create_string_buffer(1), 1)  # seizes
     return "Done."
 
 

@@ -60,6 +60,23 @@ def line_that(does):
     return f"{APP}:{next(number for number, line in enumerate(lines, 1) if f'# {does}' in line)}"
 
 
+def unblock(fleet, tool):
+    (fleet.folder / "unblocked").touch()
+    if tool == "seize":
+        (fleet.folder / "gil").write_text("!")
+
+
+async def warm_up_watchdog(fleet, client, worker):
+    """It imports its code when it is first needed, which on a loaded machine can outlast a short lease."""
+    runs = await start(fleet, client, "seize")
+    await worker.prints("the GIL is held")
+    unblock(fleet, "seize")
+    await answers(runs)
+    for name in ("unblocked", "entered-seize"):
+        (fleet.folder / name).unlink()
+    worker.output = ""
+
+
 async def doctor_on_stuck(fleet):
     findings = json.loads((await fleet.command("doctor", "--json")).out)["findings"]
     return next((each["status"], each["detail"]) for each in findings if each["check"] == "stuck")
@@ -91,24 +108,24 @@ async def test_runs_that_kill_workers_fail_by_name_and_slow_bystanders_go_on_sid
 )
 async def test_a_blocked_worker_keeps_its_turns_and_names_the_line(fleet, client, tool, named):
     os.mkfifo(fleet.folder / "gil")
-    lease = LEASE if tool == "block" else 2 * LEASE  # the watchdog has to import its code first
-    worker = await fleet.start("worker", APP, "--lease", lease)
+    worker = await fleet.start("worker", APP, "--lease", LEASE)
+    if tool == "seize":
+        await warm_up_watchdog(fleet, client, worker)
     bystanders = await start(fleet, client, "think", 5)
     [blocker] = await start(fleet, client, tool)
 
     await worker.prints(named)
+    await says(bystanders[0], named)
     status, detail = await doctor_on_stuck(fleet)
     assert (status, named in detail) == ("problem", True)
 
     async def is_past_the_lease():
         text = (await bystanders[0].status()).waiting_for or ""
         found = re.search(r"(?:blocked|to run) for over (\d+) (s|min)", text)
-        return found and (int(found[1]) > lease or found[2] == "min")
+        return found and (int(found[1]) > LEASE or found[2] == "min")
 
     await eventually(is_past_the_lease)
-    (fleet.folder / "unblocked").touch()
-    if tool == "seize":
-        (fleet.folder / "gil").write_text("Go on.")
+    unblock(fleet, tool)
     release(fleet.folder)
 
     assert await answers([blocker, *bystanders]) == {"Done."}

@@ -15,7 +15,7 @@ from .stacks import find_holder
 
 logger = logging.getLogger("retinue.process")
 
-_AFTERWARDS = 4  # further renewals, while the host works off what has piled up and reconnects
+_AFTERWARDS = 8  # further renewals, while the host works off what has piled up and reconnects
 
 
 def stand_in(host: Host, sign: Sign, stacks: int, limit: float) -> None:
