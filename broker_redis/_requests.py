@@ -10,7 +10,7 @@ from runtime_core._refusals import backlog_full, scope_deleted
 from ._batches import Batches, Operation
 from ._endpoint import Endpoint
 
-_BYTES_PER_WRITE = 2048  # Redis takes about as long to move that many, so a write fills as much of a batch
+_BYTES_PER_WRITE = 8192  # a write can take ten commands, and fills as much of a batch as bytes that take as long
 
 
 class OlderHostsAlive(ConfigurationError):

@@ -66,6 +66,16 @@ async def test_blocked_runs_are_found_without_a_look_at_each_queued_one(
     assert (await queuing.runs(state="blocked")).items == []
 
 
+async def test_a_flood_of_submissions_is_spread_over_scripts(runtime, meter):
+    await App("idle", [SequentialOrchestration([FunctionAgent("echo", echo)], name="s")]).host_agents(runtime)
+    client = Client(runtime, "idle")
+    await client.submit("s", "First.")
+
+    await asyncio.gather(*(client.submit("s", "Wait.") for _ in range(500)))
+
+    assert meter.most_commands() < MOST_COMMANDS
+
+
 async def is_blocked(run):
     return (await run.status()).state == "blocked"
 
