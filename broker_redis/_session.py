@@ -128,7 +128,9 @@ class Session:
         try:
             with suppress(RetinueError, TimeoutError):
                 async with asyncio.timeout(_LEAVE):
-                    await asyncio.gather(self.request("leave", types), self.request("hosts_changed", types))
+                    await self.request("leave", types)
+                    if types:
+                        await self.request("hosts_changed", types)
         finally:
             await self._stop()
 

@@ -83,6 +83,44 @@ local function set_aside(type, actor, problem)
   rest(type, key, actor, 1000, 'Its keys cannot be read: ' .. tostring(problem.err or problem), true)
 end
 
+local function size_of(claim)
+  local size, journal = #claim[5] + #(claim[6] or ''), claim[8] or {}
+  for i = 2, #journal, 2 do
+    size = size + #journal[i]
+  end
+  return size
+end
+
+-- Adds up to `wanted` claims, while their `size` allows. Returns that size, and whether the type may have more.
+local function claim_type(type, wanted, claims, size, nonce)
+  while wanted > 0 and size < LARGEST_ANSWER do
+    -- An entry that is read and does not fit loses its place in the queue, so it reads as many as are likely to fit.
+    local count = math.min(wanted, size == 0 and SMALLEST_LOT or math.ceil((LARGEST_ANSWER - size) * #claims / size))
+    local entries = read_ready(type, count)
+    for _, entry in ipairs(entries) do
+      local granted, claim = true, nil
+      if size < LARGEST_ANSWER then
+        granted, claim = pcall(grant, entry, nonce)
+      else
+        enqueue(type, entry[2][2])
+      end
+      if granted and claim then
+        claims[#claims + 1], size = claim, size + size_of(claim)
+      else
+        retire(type, entry[1])
+        if not granted then
+          pcall(set_aside, type, entry[2][2], claim)
+        end
+      end
+    end
+    if #entries < count then
+      return size, size >= LARGEST_ANSWER
+    end
+    wanted = wanted - count
+  end
+  return size, true
+end
+
 -- `likely` types may have work; the `others` are read only if this batch gave them some.
 -- `quotas`, if given, has the most that each type may take.
 -- Returns the claims, and the types that may have more.
@@ -98,30 +136,9 @@ function operations.claim(slots, likely, others, nonce, quotas)
   end
   local lot = math.min(slots, lot_size(likely))
   for _, type in ipairs(likely) do
-    local wanted = size < LARGEST_ANSWER and math.min(lot - #claims, quotas and (quotas[type] or 0) or lot) or 0
-    local entries = wanted > 0 and read_ready(type, wanted) or {}
-    for _, entry in ipairs(entries) do
-      local granted, claim = true, nil
-      if size < LARGEST_ANSWER then
-        granted, claim = pcall(grant, entry, nonce)
-      else
-        enqueue(type, entry[2][2])
-      end
-      if granted and claim then
-        claims[#claims + 1] = claim
-        size = size + #claim[5] + #(claim[6] or '')
-        for i = 2, claim[8] and #claim[8] or 0, 2 do -- its journal
-          size = size + #claim[8][i]
-        end
-      else
-        retire(type, entry[1])
-        if not granted then
-          pcall(set_aside, type, entry[2][2], claim)
-        end
-      end
-    end
-    readied[type] = #entries == wanted or size >= LARGEST_ANSWER -- if so, another process is woken for the rest
-    if readied[type] then
+    local wanted = math.min(lot - #claims, quotas and (quotas[type] or 0) or lot)
+    size, readied[type] = claim_type(type, wanted, claims, size, nonce)
+    if readied[type] then -- another process is woken for the rest
       more[#more + 1], returning[type] = type, true
     else
       call('ZADD', IDLE .. type, 'NX', int(micros), process)

@@ -99,13 +99,14 @@ async def test_states_are_read_a_few_at_a_time_however_many_a_scope_has(runtime,
     assert meter.most_commands() < MOST_COMMANDS
 
 
-async def test_large_messages_are_claimed_a_few_at_a_time(runtime, meter):
+async def test_large_messages_are_claimed_a_few_at_a_time_and_keep_their_places(runtime, meter):
     await apply_each(runtime, 30, lambda effects, n: effects.tell(Add(padding=LARGE), AgentId("counter", str(n))))
     meter.reset()
 
     await host_counters(runtime)
     await runtime.stop_when_idle()
 
+    assert meter.commands("xadd") == 0
     assert meter.most_bytes() < MOST_BYTES
 
 
