@@ -15,12 +15,15 @@ KEYS = {
     "PURGING": "purging",  # hash of deleted scopes that are not erased yet, with the last field that was reached
     "MAILBOX": "m:",  # actor; stream of envelopes
     "JOURNAL": "j:",  # actor; hash for the message at the head of its mailbox
-    "READY": "ready:",  # type; stream of actors that have mail
+    "READY": "ready:",  # queue, which is a type or type/version; stream with an entry for each actor that has mail
+    "LANES": "lanes:",  # queue; sorted set of the waiting actors whose entries are blank, by virtual time
+    "CLOCKS": "clocks:",  # queue; hash of its virtual time, and that of each waiting lane's last actor
+    "SERVED": "served:",  # queue; hash of the actors that hold its entries in place of the one named, by entry
     "RESTING": "resting:",  # type; hash of actors whose message waits for another try, with the reason
     "RETRYING": "retrying:",  # type; sorted set of the resting actors that back off
     "BLOCKED": "blocked:",  # type; sorted set of the resting actors that wait for other code
-    "IDLE": "idle:",  # type; sorted set of processes that wait for work
-    "TYPES": "types",  # set of actor types that were ever hosted or written to
+    "IDLE": "idle:",  # queue; sorted set of processes that wait for work
+    "TYPES": "types",  # set of the queues that were written to
     "TIMERS": "timers",  # sorted set by due time
     "DELETED": "deleted",  # sorted set of deleted scopes, by the end of their tombstone
     "SEEN": "seen:",  # message id; expires with the deduplication window

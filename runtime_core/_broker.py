@@ -84,6 +84,7 @@ class Trouble(NamedTuple):
 class ProcessInfo:
     """A process that hosts actors. `silent_for` is the age of its heartbeat, in seconds.
 
+    A type that it hosts as a version is in `types` twice: alone, and as `type/version`.
     `stuck` says what has been in users' code for too long, if anything. If that stops all its work, it is `jammed`.
     """
 
@@ -99,7 +100,10 @@ class ProcessInfo:
 
 @dataclass(frozen=True, slots=True)
 class Backlog:
-    """Actors of one type that have mail: ready or in a turn, backing off, and waiting for code."""
+    """Actors of one type that have mail: ready or in a turn, backing off, and waiting for code.
+
+    Those that are ready for the hosts of one version are counted apart, under `type/version`.
+    """
 
     type: str
     ready: int
@@ -118,7 +122,7 @@ class Listener(Protocol):
     def free_slots(self) -> int: ...
 
     def quotas(self) -> Mapping[str, int] | None:
-        """The most that each type may take of the free slots. None if any type may take them all."""
+        """The most that each queue may take of the free slots. None if any may take them all."""
 
     def trouble(self) -> Trouble: ...
 
@@ -162,7 +166,7 @@ class Broker(Protocol):
         """This process is going to host actors. If an older release runs the namespace, its processes are shut out."""
 
     async def host(self, types: Sequence[str]) -> None:
-        """Claim actors of exactly these types from now on."""
+        """Claim from exactly these queues from now on: each is a type, or `type/version`."""
 
     def poll(self) -> None:
         """A slot came free."""

@@ -74,7 +74,8 @@ class Engine:
         return self._slots.free() if self.claiming else self._lent
 
     def quotas(self) -> Mapping[str, int] | None:
-        return self._slots.quotas() if self.claiming else None
+        by_type = self._slots.quotas() if self.claiming else None
+        return by_type and {queue: by_type[queue.partition("/")[0]] for queue in self.instances.queues()}
 
     def trouble(self) -> Trouble:
         return self._lookout.trouble

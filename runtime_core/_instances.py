@@ -11,6 +11,7 @@ from ._addresses import AgentId
 from ._codec import pack, unpack
 from ._errors import CantHandleException, ConfigurationError
 from ._limits import Limits
+from ._writes import queue_name
 
 logger = logging.getLogger("retinue.runtime")
 
@@ -22,11 +23,18 @@ class Instances:
 
     def __init__(self, runtime: object, limits: Limits, capacity: int | None) -> None:
         self.factories: dict[str, tuple[Factory, type[Actor]]] = {}
+        self.versions: dict[str, str] = {}
+        """Of the types that are hosted as a version."""
         self._runtime = runtime
         self._limits = limits
         self._capacity = capacity
         self._idle: OrderedDict[str, tuple[Actor, bytes | None]] = OrderedDict()
         self._scopes: dict[str, set[str]] = {}
+
+    def queues(self) -> list[str]:
+        """Those from which this runtime claims: each type's own, and that of its version."""
+        versioned = [queue_name(type, version) for type, version in self.versions.items() if type in self.factories]
+        return [*self.factories, *versioned]
 
     async def take(self, actor: str, state: bytes | None) -> Actor:
         """An instance that holds `state`, for the caller alone."""

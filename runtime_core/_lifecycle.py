@@ -137,7 +137,7 @@ class Lifecycle:
     async def _idle(self) -> bool:
         if not self._engine.claiming:
             return True
-        hosted = self._instances.factories
+        hosted = self._instances.queues()
         backlog = await self.store.backlog()
         return not self._engine.turns and not any(b.ready or b.retrying for b in backlog if b.type in hosted)
 
@@ -187,7 +187,7 @@ class Lifecycle:
         if self._instances.factories:
             await broker.take_over()
             if self._engine.claiming:
-                await broker.host(list(self._instances.factories))
+                await broker.host(self._instances.queues())
 
     async def _declare(self, key: object, writes: Sequence[Write]) -> None:
         self._declared[key] = writes

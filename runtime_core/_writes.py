@@ -11,6 +11,8 @@ DEDUPLICATION_MS = 24 * 3600 * 1000
 TOMBSTONE_MS = 24 * 3600 * 1000
 LARGEST_READ = 512 * 1024
 """One read of a log takes no further entry once it has this many bytes."""
+USUAL_COST = 1024
+"""Of a turn in the lane of scopes that have no route."""
 
 
 class Require(NamedTuple):
@@ -109,6 +111,28 @@ class SetState(NamedTuple):
     op: str = "set_state"
 
 
+class Route(NamedTuple):
+    """How the scope's actors wait for their turns from now on.
+
+    Lanes that all have work are served in inverse proportion to their costs. With a version, the actors of the type
+    `family`, and of the types `family.*`, wait for hosts of that version.
+    """
+
+    scope: str
+    lane: str = ""
+    cost: int = USUAL_COST
+    version: str = ""
+    family: str = ""
+    op: str = "route"
+
+    def queue_of(self, type: str) -> str:
+        return queue_name(type, self.version if f"{type}.".startswith(f"{self.family}.") else None)
+
+
+def queue_name(type: str, version: str | None) -> str:
+    return f"{type}/{version}" if version else type
+
+
 class Subscribe(NamedTuple):
     id: str
     present: bool
@@ -135,6 +159,7 @@ Write: TypeAlias = (
     | OpenScope
     | DeleteScope
     | SetState
+    | Route
     | Subscribe
     | Later
 )

@@ -6,7 +6,7 @@ from ._addresses import AgentId
 from ._broker import Line, ProcessInfo, roughly
 from ._codec import pack, unpack
 from ._doing import running, waiting_for_provider, waiting_without_slot
-from ._effects import LONGEST_DELAY
+from ._effects import LONGEST_DELAY, Effects
 from ._errors import TurnInterrupted
 from ._log_reader import BATCH, LogReader
 from ._lookout import Lasting
@@ -15,6 +15,7 @@ from ._quotas import Quota, Quotas
 from ._runtime import Runtime
 from ._stalls import users_lines
 from ._store import Document, cursor_of
+from ._writes import USUAL_COST, Route, queue_name
 
 __all__ = [
     "LONGEST_DELAY",
@@ -27,13 +28,16 @@ __all__ = [
     "blocked_actors",
     "cursor_of",
     "doing",
+    "host_as_version",
     "log_piece",
     "log_reader",
     "observers",
     "pack",
     "process_id",
+    "queue_name",
     "quotas",
     "roughly",
+    "route",
     "running",
     "take_over",
     "this_process",
@@ -76,6 +80,20 @@ async def blocked_actors(runtime: Runtime) -> list[AgentId]:
 async def take_over(runtime: Runtime) -> None:
     """Raise the namespace's format now, as registering an actor type would, for a host that must write first."""
     await (await runtime._connect()).take_over()
+
+
+def route(effects: Effects, scope: str, *, lane: str, weight: float, version: str | None, family: str) -> None:
+    """Have the scope's actors wait in this lane. Lanes that all have work are served in proportion to their weights.
+
+    With a `version`, its actors of the type `family`, and of the types `family.*`, go only to hosts of that version.
+    """
+    effects._write(Route(scope, lane, round(USUAL_COST / weight), version or "", family))
+
+
+def host_as_version(runtime: Runtime, type: str, version: str | None) -> None:
+    """Call it before the type is registered. The runtime then serves that version's actors, and those without one."""
+    if version and type not in runtime._instances.factories:
+        runtime._instances.versions[type] = version
 
 
 def was_interrupted(error: BaseException) -> bool:

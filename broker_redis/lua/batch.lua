@@ -1,9 +1,8 @@
 -- Runs a batch of operations, each { name, arguments... }, and returns a result for each.
 --
--- uses prelude: call, int, is_spent, next_timer, now, operations, process, queries, reads, refusal, signals
+-- uses prelude: call, int, is_spent, namespace, next_timer, now, operations, process, queries, reads, refusal, signals
 -- uses owning: store_owned
--- uses mail: readied
--- uses leases: delete_retired
+-- uses ready: delete_retired, readied
 -- uses logs: tell_watchers
 -- uses claim: claim_again, leases_of, wake
 -- uses fleet: keep_pulse
@@ -13,7 +12,8 @@ local KEEP_BATCH_MS = 7 * 24 * 3600 * 1000
 local KEEP_REPLIES_MS = 3600 * 1000
 local LARGEST_SIGNAL = 256 * 1024 -- Redis closes a subscriber that has a few MiB waiting for it
 
-local meta = call('HMGET', META, 'format', 'shards', 'pulse')
+local meta = call('HMGET', META, 'format', 'shards', 'pulse', 'routed')
+namespace.routed = meta[4] and true
 local format = meta[1] and (tonumber(meta[1]) or math.huge)
 if format and (format > FORMAT or meta[2] ~= SHARDS) then
   return redis.error_reply('FORMAT format ' .. meta[1] .. ' in ' .. tostring(meta[2]) .. ' shard(s)')
@@ -71,9 +71,9 @@ if wrote then
   call('PEXPIRE', BATCH .. process, KEEP_BATCH_MS)
 end
 
-for type, has_work in pairs(readied) do
+for queue, has_work in pairs(readied) do
   if has_work then
-    wake(type)
+    wake(queue)
   end
 end
 

@@ -1,36 +1,26 @@
 -- Claiming. The read and the grant are one step, so no process holds an entry without its lease.
+-- A host asks by queue, and a type's plain queue has the type's name.
 --
 -- uses prelude: GROUP, LARGEST_ANSWER, QUEUE, STATE, TRIES, call, int, micros, operations, process, read_record, split
 -- uses prelude: stamp
 -- uses owning: disown
 -- uses resting: rest
--- uses mail: enqueue, readied
--- uses leases: count_tries, retire
+-- uses ready: enqueue, next_actor, queue_of, read_ready, readied, retire
+-- uses leases: count_tries
 -- offers: claim_again, leases_of, wake
 
 local SMALLEST_LOT, LARGEST_LOT = 4, 32
 
 -- A share of what is queued. Taken whole, all work would travel as one lot, with one process busy at a time.
-local function lot_size(types)
+local function lot_size(queues)
   local queued = 0
-  for _, type in ipairs(types) do
-    queued = queued + (tonumber(redis.pcall('XLEN', READY .. type)) or 0)
+  for _, queue in ipairs(queues) do
+    queued = queued + (tonumber(redis.pcall('XLEN', READY .. queue)) or 0)
   end
   return math.min(math.max(math.floor(queued / 3), SMALLEST_LOT), LARGEST_LOT)
 end
 
-local returning = {} -- types for which this process comes back by itself
-
-local function read_ready(type, count)
-  local read = redis.pcall('XREADGROUP', 'GROUP', GROUP, process, 'COUNT', count, 'STREAMS', READY .. type, '>')
-  if read and read.err then
-    if redis.pcall('XGROUP', 'CREATE', READY .. type, GROUP, 0, 'MKSTREAM').err then
-      return {} -- not a stream: the other types go on, and writes to this one name the key
-    end
-    return read_ready(type, count)
-  end
-  return read and read[1][2] or {}
-end
+local returning = {} -- queues for which this process comes back by itself
 
 -- The actor's turn under `token`, if its record says `expected`. Also returns the key of that record.
 local function read_turn(actor, expected, token)
@@ -49,9 +39,12 @@ local function read_turn(actor, expected, token)
   return { actor, token, head[1], marks, head[2][2], record[2], record[3], journal, mark }, SCOPE .. scope
 end
 
-local function grant(entry, nonce)
-  local actor = entry[2][2]
-  local token = process .. ' ' .. entry[1] .. ' ' .. nonce .. stamp() -- two ready queues can give out one entry id
+local function grant(queue, entry, actor, nonce)
+  if queue_of(actor) ~= queue then
+    return -- its scope has moved to another version, and routes.lua brings it to that one's queue
+  end
+  -- With a stamp, as two queues can give out one entry id.
+  local token = process .. ' ' .. entry[1] .. ' ' .. nonce .. stamp() .. (string.match(queue, '/.*') or '')
   local claim, key = read_turn(actor, '', token)
   if claim then
     call('HSET', key, QUEUE .. actor, token)
@@ -77,8 +70,9 @@ local function claim_again(stored)
 end
 
 -- An actor whose keys something else has taken waits, visibly, until they are put right.
-local function set_aside(type, actor, problem)
-  local key = SCOPE .. select(2, split(actor))
+local function set_aside(actor, problem)
+  local type, scope = split(actor)
+  local key = SCOPE .. scope
   count_tries(key, actor)
   rest(type, key, actor, 1000, 'Its keys cannot be read: ' .. tostring(problem.err or problem), true)
 end
@@ -91,25 +85,25 @@ local function size_of(claim)
   return size
 end
 
--- Adds up to `wanted` claims, while their `size` allows. Returns that size, and whether the type may have more.
-local function claim_type(type, wanted, claims, size, nonce)
+-- Adds up to `wanted` claims, while their `size` allows. Returns that size, and whether the queue may have more.
+local function claim_queue(queue, wanted, claims, size, nonce)
   while wanted > 0 and size < LARGEST_ANSWER do
     -- An entry that is read and does not fit loses its place in the queue, so it reads as many as are likely to fit.
     local count = math.min(wanted, size == 0 and SMALLEST_LOT or math.ceil((LARGEST_ANSWER - size) * #claims / size))
-    local entries = read_ready(type, count)
+    local entries = read_ready(queue, process, count)
     for _, entry in ipairs(entries) do
-      local granted, claim = true, nil
-      if size < LARGEST_ANSWER then
-        granted, claim = pcall(grant, entry, nonce)
-      else
-        enqueue(type, entry[2][2])
+      local actor, granted, claim = next_actor(queue, entry), true, nil
+      if actor and size < LARGEST_ANSWER then
+        granted, claim = pcall(grant, queue, entry, actor, nonce)
+      elseif actor then
+        granted, claim = pcall(enqueue, actor)
       end
       if granted and claim then
         claims[#claims + 1], size = claim, size + size_of(claim)
       else
-        retire(type, entry[1])
+        retire(queue, entry[1])
         if not granted then
-          pcall(set_aside, type, entry[2][2], claim)
+          pcall(set_aside, actor, claim)
         end
       end
     end
@@ -121,36 +115,36 @@ local function claim_type(type, wanted, claims, size, nonce)
   return size, true
 end
 
--- `likely` types may have work; the `others` are read only if this batch gave them some.
--- `quotas`, if given, has the most that each type may take.
--- Returns the claims, and the types that may have more.
+-- `likely` queues may have work; the `others` are read only if this batch gave them some.
+-- `quotas`, if given, has the most that each queue may take.
+-- Returns the claims, and the queues that may have more.
 function operations.claim(slots, likely, others, nonce, quotas)
   local claims, more, size = {}, {}, 0
   if not call('ZSCORE', BEATS, process) then
     return { claims, more } -- nobody would reclaim its leases; its next heartbeat joins again
   end
-  for _, type in ipairs(others) do
-    if readied[type] then
-      likely[#likely + 1] = type
+  for _, queue in ipairs(others) do
+    if readied[queue] then
+      likely[#likely + 1] = queue
     end
   end
   local lot = math.min(slots, lot_size(likely))
-  for _, type in ipairs(likely) do
-    local wanted = math.min(lot - #claims, quotas and (quotas[type] or 0) or lot)
-    size, readied[type] = claim_type(type, wanted, claims, size, nonce)
-    if readied[type] then -- another process is woken for the rest
-      more[#more + 1], returning[type] = type, true
+  for _, queue in ipairs(likely) do
+    local wanted = math.min(lot - #claims, quotas and (quotas[queue] or 0) or lot)
+    size, readied[queue] = claim_queue(queue, wanted, claims, size, nonce)
+    if readied[queue] then -- another process is woken for the rest
+      more[#more + 1], returning[queue] = queue, true
     else
-      call('ZADD', IDLE .. type, 'NX', int(micros), process)
+      call('ZADD', IDLE .. queue, 'NX', int(micros), process)
     end
   end
   return { claims, more }
 end
 
 -- Wakes the process that has waited longest. If that one fills up, its claim wakes the next.
-local function wake(type)
+local function wake(queue)
   repeat
-    local idle = call('ZPOPMIN', IDLE .. type)[1]
-    local needless = idle == process and returning[type]
-  until not idle or not needless and call('SPUBLISH', SIGNALS .. idle, cmsgpack.pack({ '', { { 'wake', type } } })) > 0
+    local idle = call('ZPOPMIN', IDLE .. queue)[1]
+    local needless = idle == process and returning[queue]
+  until not idle or not needless and call('SPUBLISH', SIGNALS .. idle, cmsgpack.pack({ '', { { 'wake', queue } } })) > 0
 end

@@ -1,8 +1,9 @@
 -- Heartbeats: they renew all of a process's leases, reclaim those of others, and fire timers.
--- A host is { name, types, lease in ms, slots, busy slots, format, { what is stuck, whether that stops it } }.
+-- A host is { name, queues, lease in ms, slots, busy slots, format, { what is stuck, whether that stops it } }.
 --
 -- uses prelude: GROUP, call, cancelled, int, next_timer, now, operations, process, queries, reads, spend
--- uses leases: delete_retired, hand_back, owned
+-- uses ready: delete_retired, readied
+-- uses leases: hand_back, owned
 -- uses timers: fire_timers
 -- offers: is_connected, is_outdated, keep_pulse
 
@@ -162,18 +163,24 @@ end
 
 function reads.backlog()
   delete_retired()
-  local types, found = {}, {}
+  local types, hosted, found = {}, {}, {}
   for _, type in ipairs(call('SMEMBERS', TYPES)) do
     types[type] = true
   end
   for _, host in ipairs(call('HVALS', HOSTS)) do
     for _, type in ipairs(cmsgpack.unpack(host)[2]) do
-      types[type] = true
+      types[type], hosted[type] = true, true
     end
   end
   for type in pairs(types) do
     local retrying, blocked = call('ZCARD', RETRYING .. type), call('ZCARD', BLOCKED .. type)
-    found[#found + 1] = { type, call('XLEN', READY .. type), retrying, blocked }
+    local ready = call('XLEN', READY .. type)
+    if ready > 0 or hosted[type] or not string.find(type, '/', 1, true) then
+      found[#found + 1] = { type, ready, retrying, blocked }
+    else -- a version that is over
+      call('SREM', TYPES, type)
+      readied[type] = nil
+    end
     spend(3)
   end
   return found

@@ -1,8 +1,9 @@
--- A lease token is 'process ready-entry nonce'. The entry stays pending for as long as the lease.
+-- A lease token is 'process ready-entry nonce', and then '/version' if the entry is in a version's queue.
+-- The entry stays pending for as long as the lease.
 --
 -- uses prelude: GROUP, QUEUE, TRIES, call, checked, int, known_deleted, read_record, signal, split
--- uses mail: enqueue
--- offers: count_tries, delete_retired, hand_back, holder_of, owned, requeue, retire, revoke
+-- uses ready: enqueue, retire, served_by
+-- offers: count_tries, hand_back, holder_of, owned, requeue, retire_lease, revoke
 
 local function holder_of(token)
   return string.match(token or '', '^(%w+) (%S+) ')
@@ -20,22 +21,9 @@ local function owned(lease)
   end
 end
 
-local retired = {} -- ready entries by type, deleted together
-
-local function delete_retired()
-  for type, entries in pairs(retired) do
-    redis.pcall('XACK', READY .. type, GROUP, unpack(entries))
-    redis.pcall('XDEL', READY .. type, unpack(entries))
-  end
-  retired = {}
-end
-
-local function retire(type, entry)
-  local entries = retired[type] or {}
-  retired[type], entries[#entries + 1] = entries, entry
-  if #entries == 1000 then
-    delete_retired()
-  end
+-- Deletes the ready entry of a lease.
+local function retire_lease(actor, token)
+  retire(split(actor) .. (string.match(token, '/.*') or ''), select(2, holder_of(token)))
 end
 
 local function count_tries(key, actor, failed, crashed)
@@ -44,16 +32,15 @@ local function count_tries(key, actor, failed, crashed)
 end
 
 local function requeue(actor)
-  local type, scope = split(actor)
-  call('HSET', SCOPE .. scope, QUEUE .. actor, '')
-  enqueue(type, actor)
+  call('HSET', SCOPE .. select(2, split(actor)), QUEUE .. actor, '')
+  enqueue(actor)
 end
 
 -- Ends a lease that its holder has not given up, if there is one.
 local function revoke(actor, token)
-  local holder, entry = holder_of(token)
+  local holder = holder_of(token)
   if holder then
-    retire((split(actor)), entry)
+    retire_lease(actor, token)
     signal(holder, { 'lost', token })
   end
   return holder
@@ -61,23 +48,22 @@ end
 
 -- Hands back a process's leases, except those whose tokens are in `kept`. It looks at no more than `allowance`
 -- of them, and returns what is left of that.
-local function hand_back(holder, types, crashed, kept, allowance)
-  for _, type in ipairs(types) do
+local function hand_back(holder, queues, crashed, kept, allowance)
+  for _, queue in ipairs(queues) do
     local from = '-'
     while allowance > 0 do
-      local pending = redis.pcall('XPENDING', READY .. type, GROUP, from, '+', math.min(500, allowance), holder)
+      local pending = redis.pcall('XPENDING', READY .. queue, GROUP, from, '+', math.min(500, allowance), holder)
       if pending.err or #pending == 0 then
         break
       end
       allowance = allowance - #pending
       for _, item in ipairs(pending) do
-        local entry = call('XRANGE', READY .. type, item[1], item[1])[1]
-        local actor = entry and entry[2][2] or '/'
+        local actor = served_by(queue, item[1]) or '/'
         local key = SCOPE .. select(2, split(actor))
         local readable, token = pcall(call, 'HGET', key, QUEUE .. actor) -- one spoilt key must not stop the rest
         local token_holder, token_entry = holder_of(readable and token)
         if token_holder ~= holder or token_entry ~= item[1] then
-          retire(type, item[1])
+          retire(queue, item[1])
         elseif not kept[token] then
           revoke(actor, token)
           count_tries(key, actor, false, crashed)

@@ -1,19 +1,10 @@
--- Delivery: mailboxes, ready queues, topics and replies.
+-- Delivery: mailboxes, topics and replies.
 --
 -- uses prelude: LARGEST_ANSWER, QUEUE, call, is_deleted, process, queries, signal, signals, split, writes
 -- uses owning: erase_leftover, erasers, own
 -- uses resting: end_rest, try_soon_if_blocked
--- offers: enqueue, readied, subscribers
-
-local readied = {} -- types with ready entries that nobody has been told of
-
-local function enqueue(type, actor)
-  call('XADD', READY .. type, '*', 'actor', actor)
-  if readied[type] == nil then
-    call('SADD', TYPES, type)
-  end
-  readied[type] = true
-end
+-- uses ready: enqueue, queue_of, withdraw
+-- offers: subscribers
 
 local function deliver(actor, envelope, marks)
   local type, scope = split(actor)
@@ -28,13 +19,14 @@ local function deliver(actor, envelope, marks)
   end
   if call('HSETNX', SCOPE .. scope, QUEUE .. actor, '') == 1 then
     own(scope, QUEUE .. actor)
-    enqueue(type, actor)
+    enqueue(actor)
   else
     try_soon_if_blocked(type, actor)
   end
 end
 
-erasers[QUEUE] = function(_, actor) -- its ready entry, if it has one, is dropped by the claim that reads it
+erasers[QUEUE] = function(_, actor) -- a ready entry that remains is dropped by the claim that reads it
+  withdraw((queue_of(actor)), actor)
   call('ZREM', TIMERS, 'w' .. actor)
   end_rest(split(actor), actor)
   call('UNLINK', MAILBOX .. actor, JOURNAL .. actor)

@@ -3,7 +3,7 @@
 -- offers: GROUP, LARGEST_ANSWER, MARK, OWNS_COUNTERS, OWNS_DOCUMENT, OWNS_LOG, OWNS_TIMER, QUEUE, STATE, TRIES, call
 -- offers: cancelled, changed, checked, int, is_deleted, is_spent, known_deleted, micros, next_timer, now, operations
 -- offers: process, queries, read_hash, read_record, reads, refusal, scope_and_name, set_timer, signal, signals, spend
--- offers: split, stamp, writes
+-- offers: ROUTE, namespace, split, stamp, writes
 
 local call = redis.call
 local process = ARGV[1]
@@ -18,6 +18,7 @@ local LARGEST_ANSWER = 1024 * 1024 -- an operation adds no more to a result that
 local QUEUE = 'q' -- actor: present while it has mail; '' if ready, '-' if resting, else its lease token
 local STATE = 'v' -- actor
 local TRIES = 'r' -- actor: 'failures crashes', present once its message has been handed back
+local ROUTE = 'n' -- alone: see routes.lua
 local MARK = 'x' -- a cancelled mark
 local OWNS_LOG = 'l'
 local OWNS_COUNTERS = 'c'
@@ -30,6 +31,7 @@ local queries = {} -- can run again
 local reads = {} -- can run again, and wait for the next batch once this one has spent its allowance
 local writes = {} -- the items of a list that is applied whole
 
+local namespace = { routed = false } -- whether any scope has had a route; until then, routes cost nothing
 local signals = {} -- by process, sent when the batch ends
 local changed = {} -- logs and documents whose watchers are to be told
 local checked = {} -- keys whose type is known: false if it is right, else the key

@@ -4,6 +4,7 @@
 -- uses prelude: set_timer, spend, split, stamp, writes
 -- uses owning: erase, erasers, fields_of, note_purge, own, store_owned
 -- uses older: list_if_older, list_older
+-- uses ready: routes
 -- uses leases: count_tries, requeue, revoke
 -- offers: purge
 
@@ -68,6 +69,7 @@ function writes.delete_scope(write)
   call('ZADD', DELETED, int(now + TOMBSTONE_MS), scope)
   known_deleted[scope] = true
   call('UNLINK', SCOPE .. scope)
+  routes[scope] = nil
   if postponed or #fields == PIECE then
     note_purge(scope, '')
     set_timer('p' .. scope, 0)

@@ -4,6 +4,7 @@
 -- uses owning: disown
 -- uses resting: try_blocked
 -- uses older: list_older
+-- uses routes: move_ready
 -- uses leases: requeue
 -- uses logs: sweep
 -- uses documents: holds
@@ -41,7 +42,8 @@ local function apply_scheduled(name)
 end
 
 -- By a timer's first letter. Each takes the rest of its name.
-local actions = { w = end_wait, l = apply_scheduled, s = sweep, p = purge, b = try_blocked, o = list_older }
+local actions = { w = end_wait, l = apply_scheduled, s = sweep, p = purge }
+actions.b, actions.o, actions.m = try_blocked, list_older, move_ready
 
 local function fire(timer)
   local action = actions[string.sub(timer, 1, 1)]

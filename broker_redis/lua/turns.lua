@@ -3,7 +3,7 @@
 -- uses prelude: QUEUE, STATE, TRIES, call, operations, queries, read_hash, reads, refusal, split
 -- uses owning: disown, is_leftover, own
 -- uses resting: end_rest, rest
--- uses leases: count_tries, holder_of, owned, requeue, retire
+-- uses leases: count_tries, holder_of, owned, requeue, retire_lease
 -- uses writes: apply, invalid
 
 function operations.progress(lease, journal, list)
@@ -26,7 +26,7 @@ function operations.commit(lease, state, list)
   if refused then
     return refused
   end
-  retire(type, select(2, holder_of(lease[2])))
+  retire_lease(actor, lease[2])
   local _, scope = split(actor)
   if state and call('HSET', key, STATE .. actor, state) == 1 then
     own(scope, STATE .. actor)
@@ -55,7 +55,7 @@ function operations.release(lease, terms)
   if not type then
     return refusal('lost', actor)
   end
-  retire(type, select(2, holder_of(lease[2])))
+  retire_lease(actor, lease[2])
   count_tries(key, actor, failed)
   for _, name in ipairs(forget) do
     call('HDEL', JOURNAL .. actor, name)

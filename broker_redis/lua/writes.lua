@@ -1,6 +1,7 @@
 -- Applying a list of writes, for a client or a turn.
 --
 -- uses prelude: call, checked, int, is_deleted, micros, operations, refusal, split, writes
+-- uses ready: queue_of
 -- uses mail: subscribers
 -- uses documents: holds
 -- offers: apply, invalid
@@ -31,6 +32,8 @@ local function invalid(list)
       key = is_wrong(LOG .. write[1] .. '/' .. write[2], 'stream') or is_wrong(SCOPE .. write[1], 'hash')
     elseif kind == 'add' then
       key = is_wrong(COUNTERS .. write[1] .. '/' .. write[2], 'hash') or is_wrong(SCOPE .. write[1], 'hash')
+    elseif kind == 'route' then
+      key = is_wrong(SCOPE .. write[1], 'hash')
     elseif kind == 'put' or kind == 'remove' then
       key = is_wrong(DOCUMENT .. write[1] .. '/' .. write[2], 'hash')
     elseif kind == 'broadcast' then
@@ -51,21 +54,23 @@ local function apply(list)
   end
 end
 
-local function over_backlog(actor, limit)
-  return call('XLEN', MAILBOX .. actor) >= limit or call('XLEN', READY .. split(actor)) >= limit
+local function over_backlog(actor, limit, route)
+  return call('XLEN', MAILBOX .. actor) >= limit or call('XLEN', READY .. queue_of(actor, route)) >= limit
 end
 
 local function inadmissible(list, limit)
-  local opened = {}
+  local opened, routes = {}, {}
   for _, write in ipairs(list) do
     local kind = write[#write]
     if kind == 'open_scope' then
       opened[write[1]] = true
+    elseif kind == 'route' then
+      routes[write[1]] = { unpack(write, 2, 5) }
     elseif kind == 'mail' then
       local _, scope = split(write[1])
       if not opened[scope] and is_deleted(scope) then
         return refusal('deleted', write[1])
-      elseif over_backlog(write[1], limit) then
+      elseif over_backlog(write[1], limit, routes[scope]) then
         return refusal('backlog', write[1])
       end
     elseif kind == 'broadcast' then

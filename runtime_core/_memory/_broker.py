@@ -64,9 +64,7 @@ class MemoryBroker:
             type = next((type for type in self.namespace.ready if type in allowed), None)
             if type is None:
                 return
-            claim = self.namespace.claim(type, self)
-            if claim:
-                self.listener.on_claim(claim)
+            self.listener.on_claim(self.namespace.claim(type, self))
 
     def _perform(self, transition: Callable[[], T]) -> Awaitable[T]:
         """Every durable write passes through here."""
@@ -102,7 +100,10 @@ class MemoryBroker:
 
     def _check_backlog(self, actor: str) -> None:
         box = self.namespace.mailboxes.get(actor)
-        if max(len(self.namespace.ready.get(type_of(actor), ())), len(box.mail) if box else 0) >= self._backlog:
+        if (
+            max(len(self.namespace.ready.get(self.namespace.queue_of(actor), ())), len(box.mail) if box else 0)
+            >= self._backlog
+        ):
             raise backlog_full(actor, self._backlog)
 
     def progress(self, lease: Lease, journal: Mapping[str, bytes], writes: Sequence[Write]) -> Awaitable[bool]:
@@ -202,7 +203,9 @@ class MemoryBroker:
 
     async def backlog(self) -> list[Backlog]:
         counts = Counter(
-            (type_of(actor), "ready" if not box.waiting else "blocked" if box.waiting.blocked else "retrying")
+            (type_of(actor), "blocked" if box.waiting.blocked else "retrying")
+            if box.waiting
+            else (self.namespace.queue_of(actor), "ready")
             for actor, box in self.namespace.mailboxes.items()
         )
         types = {type for type, _ in counts}.union(*(each.types for each in self.namespace.processes.values()))

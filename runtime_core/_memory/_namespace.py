@@ -16,6 +16,7 @@ from .._envelope import new_id
 from .._errors import LeaseLost
 from .._subscriptions import Subscription, subscription_from_id
 from ._quota import MemoryQuota
+from ._ready import ReadyQueue
 from ._records import Records, matches
 
 
@@ -55,6 +56,7 @@ class Scope:
     actors: set[str] = field(default_factory=set)
     cancelled: set[str] = field(default_factory=set)
     timers: dict[int, w.Later] = field(default_factory=dict)
+    route: w.Route | None = None
 
 
 class MemoryNamespace:
@@ -62,7 +64,7 @@ class MemoryNamespace:
         self.records = Records()
         self.processes: dict[str, Process] = {}
         self.mailboxes: dict[str, Mailbox] = {}
-        self.ready: dict[str, deque[tuple[str, Mailbox]]] = {}
+        self.ready: dict[str, ReadyQueue] = {}
         self.states: dict[str, bytes] = {}
         self.subscriptions: dict[str, Subscription] = {}
         self.scopes: dict[str, Scope] = {}
@@ -89,19 +91,22 @@ class MemoryNamespace:
         matching = {str(rule.map_to_agent(topic)) for rule in self.subscriptions.values() if rule.is_match(topic)}
         return sorted(matching - {write.sender})
 
-    def claim(self, type: str, holder: Process) -> Claim | None:
-        queue = self.ready.pop(type, None)
-        while queue:
-            actor, box = queue.popleft()
-            if self.mailboxes.get(actor) is box:
-                if queue:  # at the back, so that types take turns
-                    self.ready[type] = queue
-                box.token, box.holder = new_id(), holder
-                mail = box.mail[0]
-                lease = Lease(actor, box.token, "", mail.marks)
-                state, cancelled = self.states.get(actor), self.cancelled(mail.marks)
-                return Claim(lease, mail.envelope, state, dict(box.journal), box.failures, box.crashes, cancelled)
-        return None
+    def route_of(self, scope: str) -> w.Route:
+        return (self.scopes[scope].route if scope in self.scopes else None) or w.Route(scope)
+
+    def queue_of(self, actor: str) -> str:
+        return self.route_of(scope_of(actor)).queue_of(type_of(actor))
+
+    def claim(self, queue: str, holder: Process) -> Claim:
+        waiting = self.ready.pop(queue)
+        box = self.mailboxes[actor := waiting.pop()]
+        if waiting:  # at the back, so that queues take turns
+            self.ready[queue] = waiting
+        box.token, box.holder = new_id(), holder
+        mail = box.mail[0]
+        lease = Lease(actor, box.token, "", mail.marks)
+        state, cancelled = self.states.get(actor), self.cancelled(mail.marks)
+        return Claim(lease, mail.envelope, state, dict(box.journal), box.failures, box.crashes, cancelled)
 
     def owned(self, lease: Lease) -> Mailbox:
         box = self.mailboxes.get(lease.actor)
@@ -123,7 +128,7 @@ class MemoryNamespace:
 
     def _prune(self, name: str) -> None:
         scope = self.scopes.get(name)
-        if scope and not (scope.actors or scope.cancelled or scope.timers):
+        if scope and not (scope.actors or scope.cancelled or scope.timers or scope.route):
             del self.scopes[name]
 
     def release(self, actor: str, hand_back: HandBack) -> None:
@@ -152,9 +157,30 @@ class MemoryNamespace:
         return [token for _, _, token in held]
 
     def _enqueue(self, actor: str) -> None:
-        self.ready.setdefault(type_of(actor), deque()).append((actor, self.mailboxes[actor]))
+        if (queue := self.queue_of(actor)) not in self.ready:
+            self.ready[queue] = ReadyQueue()
+        self.ready[queue].add(actor, self.route_of(scope_of(actor)))
         for process in self.processes.values():
             process.poll()
+
+    def _withdraw(self, actor: str) -> bool:
+        """Returns whether the actor was waiting in its queue."""
+        waiting = self.ready.get(queue := self.queue_of(actor))
+        if waiting is None or not waiting.withdraw(actor):
+            return False
+        if not waiting:
+            del self.ready[queue]
+        return True
+
+    def _route(self, write: w.Route) -> None:
+        if write.scope in self.deleted:
+            return
+        scope, moves = self._scope(write.scope), self.route_of(write.scope).version != write.version
+        moved = [actor for actor in sorted(scope.actors) if self._withdraw(actor)] if moves else []
+        scope.route = write if write.lane or write.version else None
+        for actor in moved:
+            self._enqueue(actor)
+        self._prune(write.scope)
 
     def _after(self, delay: int, action: Callable[[], object]) -> None:
         # The loop does not keep the order of timers that fall due together, so a heap does.
@@ -234,10 +260,12 @@ class MemoryNamespace:
         self._after(
             w.TOMBSTONE_MS, lambda: self.deleted.get(write.scope) is tombstone and self.deleted.pop(write.scope)
         )
-        for actor in self.scopes.pop(write.scope, Scope()).actors:
+        for actor in self.scopes.get(write.scope, Scope()).actors:
+            self._withdraw(actor)
             self._revoke(actor)
             self.mailboxes.pop(actor, None)
             self.states.pop(actor, None)
+        self.scopes.pop(write.scope, None)
         self.records.delete_scope(write.scope)
         for process in self.processes.values():
             process.signal(lambda listener: listener.on_scope_deleted(write.scope))
