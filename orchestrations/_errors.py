@@ -68,7 +68,10 @@ class InvalidOutput(ModelError):
 class BudgetExceeded(RetinueError):
     def __init__(self, stop_reason: str) -> None:
         what = stop_reason.removesuffix("_budget")
-        super().__init__(f"The run has used up its {what} budget: retry it with a larger one.")
+        if what == "tenant":
+            super().__init__("The run's tenant has spent what it may in this period: retry the run in the next.")
+        else:
+            super().__init__(f"The run has used up its {what} budget: retry it with a larger one.")
         self.stop_reason = stop_reason
 
 

@@ -1,11 +1,14 @@
 """Whose work a run is, what share of the fleet it gets, and what an app allows a tenant."""
 
+import time
 from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
 from pydantic import BaseModel, Field
 
 from runtime_core import ConfigurationError
+
+from ._messages import Usage
 
 Priority: TypeAlias = Literal["high", "normal", "low"]
 
@@ -40,6 +43,25 @@ class TenantLimits(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     tokens: int | None = Field(None, ge=0)
     cost: float | None = Field(None, ge=0)
     period: float = Field(86_400.0, ge=1, le=366 * 86_400)
+
+
+class Allowance(BaseModel, frozen=True):
+    """What a tenant may spend in a period. Periods count from the epoch, and each has a scope of its own."""
+
+    scope: str
+    """The start of those scopes' names."""
+    tokens: int | None
+    cost: float | None
+    period: float
+
+    def current(self) -> tuple[str, float]:
+        """The scope of this period, and the seconds that are left of it."""
+        number, passed = divmod(time.time(), self.period)
+        return f"{self.scope}{self.period:g}x{number:.0f}", self.period - passed
+
+    def is_used_up(self, spent: Usage) -> bool:
+        no_tokens = self.tokens is not None and spent.total_tokens >= self.tokens
+        return no_tokens or (self.cost is not None and (spent.cost or 0) >= self.cost)
 
 
 LimitsByTenant: TypeAlias = TenantLimits | Callable[[str], TenantLimits | None] | None

@@ -14,6 +14,7 @@ from ._runs.client.abandoning import ABANDONED, abandon_after
 from ._runs.client.client import Client
 from ._runs.client.reading import beginning, forks_of, is_open, stored_events, task_of
 from ._runs.client.result import OrchestrationResult
+from ._runs.client.rollout import VersionStatus, list_versions, move_runs, set_shares
 from ._runs.client.schemas import misfits
 from ._runs.client.submission import read_typed_task
 from ._runs.hosting.app import App
@@ -24,8 +25,10 @@ from ._telemetry.subject import ending_of, model_name, subject_of
 __all__ = [
     "ABANDONED",
     "Probe",
+    "VersionStatus",
     "Waiting",
     "abandon_after",
+    "agents_of",
     "beginning",
     "check_task",
     "describe_app",
@@ -35,9 +38,12 @@ __all__ = [
     "full_name",
     "hostable_names",
     "is_open",
+    "list_versions",
     "member_type",
     "model_name",
+    "move_runs",
     "registered",
+    "set_shares",
     "stored_events",
     "subject_of",
     "task_of",
@@ -50,6 +56,11 @@ def describe_app(app: App) -> AppInfo:
     return app._info()
 
 
+def agents_of(app: AppInfo) -> list[str]:
+    """Those of its members that workers host."""
+    return app._agents()
+
+
 def hostable_names(app: App) -> list[str]:
     """The agents and plain actors that `App.host_agents` can be limited to."""
     return app._hostable_names()
@@ -57,13 +68,13 @@ def hostable_names(app: App) -> list[str]:
 
 async def full_name(client: Client, orchestration: str) -> str:
     """As `app.orchestration`. Raises what `submit` would for a name that is unknown or ambiguous."""
-    return ".".join(await client._resolve(orchestration))
+    app, team = await client._catalog.find(orchestration)
+    return f"{app.name}.{team.name}"
 
 
 async def registered(client: Client, orchestration: str) -> MemberInfo:
     """The orchestration as the latest deploy describes it."""
-    await client._resolve(orchestration, afresh=True)
-    return client._teams[orchestration]
+    return (await client._catalog.find(orchestration, afresh=True))[1]
 
 
 def check_task(task: JsonValue, team: MemberInfo) -> None:

@@ -1,7 +1,7 @@
 -- Claiming. The read and the grant are one step, so no process holds an entry without its lease.
 -- A host asks by queue, and a type's plain queue has the type's name.
 --
--- uses prelude: GROUP, LARGEST_ANSWER, QUEUE, STATE, TRIES, call, int, micros, operations, process, read_record, split
+-- uses prelude: LARGEST_ANSWER, QUEUE, STATE, TRIES, call, int, micros, operations, process, read_record, split
 -- uses prelude: stamp
 -- uses owning: disown
 -- uses resting: rest

@@ -42,8 +42,9 @@ local function apply_scheduled(name)
 end
 
 -- By a timer's first letter. Each takes the rest of its name.
-local actions = { w = end_wait, l = apply_scheduled, s = sweep, p = purge }
-actions.b, actions.o, actions.m = try_blocked, list_older, move_ready
+local actions = {
+  w = end_wait, l = apply_scheduled, s = sweep, p = purge, b = try_blocked, o = list_older, m = move_ready,
+}
 
 local function fire(timer)
   local action = actions[string.sub(timer, 1, 1)]

@@ -1,4 +1,4 @@
-"""Counting a turn's model calls as they are recorded, and holding them to the run's budget."""
+"""Counting a turn's model calls as they are recorded, and holding them to the run's budget and its tenant's."""
 
 import os
 from collections.abc import Sequence
@@ -8,7 +8,12 @@ from runtime_core import ConfigurationError, MessageContext, Runtime
 
 from .. import _budget
 from .._budget import Budget
+from .._errors import BudgetExceeded
 from .._messages import Usage
+from .._tenants import Allowance
+
+_SPENT = "spent"
+_CLOCK_DRIFT = 600.0  # seconds for which a period's counters outlast it
 
 
 async def read_usage(runtime: Runtime, scope: str, counters: str) -> dict[str, Usage]:
@@ -31,22 +36,31 @@ class Spending:
     """What counts against the budget besides the counters, such as the runs that this one retries."""
     already_counted: Sequence[str] = ()
     """Steps that release 1.0 counted in the manager's state."""
+    allowance: Allowance | None = None
     _uncommitted: Usage | None = None
+    _expiring: str = ""
+    """A scope of the allowance that is known to have its timer for deletion."""
 
     @property
     def needs_prices(self) -> bool:
-        return self.budget is not None and self.budget.cost is not None
+        return any(limit and limit.cost is not None for limit in (self.budget, self.allowance))
 
     async def check_budget(self) -> None:
         """Raises `BudgetExceeded` if no further call may start."""
         if _budget.limits_usage(self.budget):
             counted = await read_usage(self.runtime, self.scope, self.counters)
             _budget.check(self.budget, sum(counted.values(), self.earlier) + (self._uncommitted or Usage()))
+        if self.allowance:
+            scope, _ = self.allowance.current()
+            counted = await read_usage(self.runtime, scope, _SPENT)
+            self._expiring = scope if counted else ""
+            if self.allowance.is_used_up(sum(counted.values(), self._uncommitted or Usage())):
+                raise BudgetExceeded("tenant_budget")
 
     def check_prices(self, usage: Usage) -> None:
         if self.needs_prices and usage.cost is None and usage.model_calls:
             raise ConfigurationError(
-                f"The run has a cost budget, but the model of {self.agent!r} has no prices: pass it prices=."
+                f"The run or its tenant has a cost budget, but the model of {self.agent!r} has no prices: pass it prices=."
             )
 
     async def count_in_step(self, usage: Usage) -> None:
@@ -64,4 +78,10 @@ class Spending:
             await self.ctx.step(f"usage.{os.urandom(4).hex()}", lambda: self.count_in_step(usage))
 
     def _add(self, usage: Usage) -> None:
-        self.ctx.effects.add(self.scope, self.counters, self.agent, usage.model_dump(exclude_defaults=True))
+        effects, amounts = self.ctx.effects, usage.model_dump(exclude_defaults=True)
+        effects.add(self.scope, self.counters, self.agent, amounts)
+        if self.allowance and amounts:
+            scope, left = self.allowance.current()
+            effects.add(scope, _SPENT, "", amounts)
+            if scope != self._expiring:
+                effects.later(scope, left + _CLOCK_DRIFT).delete_scope(scope)

@@ -16,6 +16,7 @@ from .._agents.tool_agent import tool_agents
 from .._budget import Budget
 from .._messages import ChatMessage
 from .._requests import Answer, Request
+from .._tenants import Priority
 from .actions import Action, Done
 from .drawing import draw
 from .members import Who, check_new_team, find_members, names_of
@@ -115,6 +116,8 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
         history: Sequence[ChatMessage] = (),
         budget: Budget | None = None,
         metadata: Mapping[str, JsonValue] | None = None,
+        tenant: str | None = None,
+        priority: Priority = "normal",
     ) -> "OrchestrationResult":
         """Start a run, and return at once. The callbacks among the options run while `get()` waits."""
         from .._runs.hosting.invoke import invoke
@@ -131,6 +134,8 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
             history=history,
             budget=budget,
             metadata=metadata,
+            tenant=tenant,
+            priority=priority,
         )
 
     @cached_property

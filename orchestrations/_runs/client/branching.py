@@ -14,7 +14,8 @@ from ..stored.transcript import Entry
 from ..stored.unreported import unreported_calls
 from ..stored.wire import RunInfo
 from .copying import ForkCopy
-from .submission import create, new_info, new_start, read_task, stored_already
+from .submission import checked_ids, create, new_info, new_start, read_task, stored_already
+from .versions import version_to_go_on_with
 
 
 async def retry(runtime: Runtime, body: Mapping[str, Any], run_id: str | None, budget: Budget | None) -> RunInfo:
@@ -22,12 +23,9 @@ async def retry(runtime: Runtime, body: Mapping[str, Any], run_id: str | None, b
     if body["state"] != "failed":
         raise RunConflict(f"The run {old.run_id!r} is {body['state']}, and only a failed run is retried: fork it.")
     info = new_info(
-        run_id=run_id,
-        conversation_id=old.conversation_id,
+        **await _like(runtime, old, *checked_ids(run_id, old.conversation_id)),
         task=old.task,
         digest=names.digest("retry", old.run_id),
-        app=old.app,
-        orchestration=old.orchestration,
         seed=old.seed,
         retry_of=old.run_id,
         earlier_tries=old.tries[:-1],
@@ -54,12 +52,9 @@ async def fork(
     elif not task and _is_complete(checkpoint):
         raise RunConflict(f"The run {old.run_id!r} was complete after turn {turn}: fork earlier, or give a message.")
     info = new_info(
-        run_id=run_id,
-        conversation_id=None,
+        **await _like(runtime, old, *checked_ids(run_id, None)),
         task=task or old.task,
         digest=names.digest("fork", old.run_id, str(turn), *(each.model_dump_json() for each in task)),
-        app=old.app,
-        orchestration=old.orchestration,
         fork_of=old.run_id,
     )
     metadata = await records.read_part(runtime, body, "metadata")
@@ -69,6 +64,13 @@ async def fork(
     if effects := await copy.up_to_last_piece():
         return await create(runtime, start.model_copy(update={"info": copy.new}), effects)
     return await stored_already(runtime, info)
+
+
+async def _like(runtime: Runtime, old: RunInfo, run_id: str, conversation_id: str) -> dict[str, Any]:
+    """The fields that a new run has from the old one, with its own ids."""
+    version = await version_to_go_on_with(runtime, old.app, old.version, conversation_id)
+    same = old.model_dump(include={"app", "orchestration", "tenant", "priority"})
+    return {**same, "run_id": run_id, "conversation_id": conversation_id, "version": version}
 
 
 async def _unreported(runtime: Runtime, info: RunInfo, checkpoint: Mapping[str, Any]) -> list[ChatMessage]:

@@ -8,20 +8,22 @@ from pydantic import JsonValue
 from pydantic_core import PydanticSerializationError
 
 from runtime_core import ConfigurationError, Page, Runtime, SerializationError
+from runtime_core.internal import Document
 
 from ..._agents.member import MemberInfo
 from ..._budget import Budget
 from ..._errors import NotFound, RunConflict
 from ..._messages import ChatMessage
 from ..._requests import Request
-from ..stored import names
+from ..._tenants import Priority
+from ..stored import names, seats
 from ..stored.records import AppInfo, RunStatus, State
 from ..stored.wire import RunInfo
 from .callbacks import Callbacks
+from .catalog import Catalog
 from .listing import list_runs
 from .result import OrchestrationResult
-from .status import all_bodies
-from .submission import create, is_id, new_info, new_start, read_task, read_typed_task
+from .submission import check_lane, checked_ids, create, is_id, new_info, new_start, read_task, read_typed_task
 
 
 class Client:
@@ -33,8 +35,7 @@ class Client:
     def __init__(self, runtime: Runtime, app: str | None = None) -> None:
         self._runtime = runtime
         self._app = app
-        self._resolved: dict[str, tuple[str, str]] = {}
-        self._teams: dict[str, MemberInfo] = {}
+        self._catalog = Catalog(runtime, app)
 
     async def submit(
         self,
@@ -47,6 +48,8 @@ class Client:
         budget: Budget | None = None,
         metadata: Mapping[str, JsonValue] | None = None,
         human_response_function: Callable[[Request], Any] | None = None,
+        tenant: str | None = None,
+        priority: Priority = "normal",
     ) -> OrchestrationResult:
         """Start a run. It is safe in Redis when this returns, and the same `run_id` gives the same run again.
 
@@ -57,22 +60,37 @@ class Client:
             history: Messages that come before the task.
             metadata: Given to the run's tools.
             human_response_function: Answers the run's requests while `get()` waits.
+            tenant: Whose run it is. Tenants get even shares of the fleet. A follow-up has its conversation's.
+            priority: A `"high"` run gets 8 times the share of a `"normal"` one, and that 8 times a `"low"` one's.
         """
-        app, name = await self._resolve(orchestration)
+        check_lane(tenant, priority)
+        run_id, conversation = checked_ids(run_id, conversation_id)
+        app, team = await self._catalog.find(orchestration, conversation)
         try:
-            messages = self._read_task(task, orchestration)
-        except ConfigurationError:
-            app, name = await self._resolve(orchestration, afresh=True)  # a deploy may have changed its type
-            messages = self._read_task(task, orchestration)
+            messages = self._read_task(task, team)
+        except ConfigurationError:  # a deploy may have changed its type
+            app, team = await self._catalog.find(orchestration, conversation, afresh=True)
+            messages = self._read_task(task, team)
         if not isinstance(history, Sequence) or not all(isinstance(each, ChatMessage) for each in history):
             raise ConfigurationError("history is a list of ChatMessage, such as [ChatMessage(content='Hello.')].")
         try:
             said = [message.model_dump_json() for message in (*history, *messages)]
         except PydanticSerializationError as error:
             raise SerializationError(f"The task cannot be stored: {error}.") from None
-        digest = names.digest(json.dumps([app, name, conversation_id, said], default=repr))
+        known = await self._runtime.store.document(names.CONVERSATION, conversation) if conversation_id else None
+        if known:
+            tenant = _tenant_of_follow_up(known, app.name, tenant)
+        submitted = [app.name, team.name, conversation_id, said, *([tenant] if tenant else ())]
         info = new_info(
-            run_id=run_id, conversation_id=conversation_id, task=messages, digest=digest, app=app, orchestration=name
+            run_id=run_id,
+            conversation_id=conversation,
+            task=messages,
+            digest=names.digest(json.dumps(submitted, default=repr)),
+            app=app.name,
+            orchestration=team.name,
+            tenant=tenant,
+            priority=priority,
+            version=app.version,
         )
         start = new_start(
             info=info,
@@ -83,12 +101,8 @@ class Client:
             invoked=self._invokes,
         )
         effects = self._runtime.effects()
-        if conversation_id is None:
-            effects.require(names.CONVERSATION, info.conversation_id, holds=False)
-        elif (known := await self._runtime.store.document(names.CONVERSATION, conversation_id)) is None:
-            effects.require(names.CONVERSATION, conversation_id, holds=False)
-        elif known.tags["_app"] != app:
-            raise RunConflict(f"The conversation {conversation_id!r} belongs to the app {known.tags['_app']!r}.")
+        if known is None:
+            effects.require(names.CONVERSATION, conversation, holds=False)
         callbacks = Callbacks(human_response_function=human_response_function) if human_response_function else None
         return OrchestrationResult(self._runtime, await create(self._runtime, start, effects), callbacks)
 
@@ -104,13 +118,14 @@ class Client:
         state: State | None = None,
         orchestration: str | None = None,
         conversation_id: str | None = None,
+        tenant: str | None = None,
         after: str | None = None,
         limit: int = 50,
     ) -> Page[RunStatus]:
         """The newest first."""
         if state not in (None, *get_args(State)):
             raise ConfigurationError(f"A run's state is one of {', '.join(get_args(State))}, not {state!r}.")
-        tags = self._tags(orchestration=orchestration, conversation=conversation_id)
+        tags = self._tags(orchestration=orchestration, conversation=conversation_id, tenant=tenant)
         return await list_runs(self._runtime, tags, state, after, limit)
 
     async def requests(self, *, after: str | None = None, limit: int = 50) -> Page[Request]:
@@ -119,15 +134,12 @@ class Client:
         return Page([Request.model_validate(document.body) for document in page.items], page.next)
 
     async def apps(self) -> list[AppInfo]:
-        """What workers and coordinators have registered."""
-        if self._app is None:
-            return [AppInfo.model_validate(body) for body in await all_bodies(self._runtime, names.APP)]
-        document = await self._runtime.store.document(names.APP, self._app) if is_id(self._app) else None
-        return [AppInfo.model_validate(document.body)] if document else []
+        """What workers and coordinators have registered. Of an app with versions, the one that gets most new runs."""
+        return await self._catalog.apps()
 
     async def export_conversation(self, conversation_id: str) -> dict[str, Any]:
         """Its runs and its whole transcript, as JSON data."""
-        await self._latest_run(conversation_id)
+        await self._conversation(conversation_id)
         runs: list[RunStatus] = []
         after = None
         while True:
@@ -148,36 +160,32 @@ class Client:
 
     async def delete_conversation(self, conversation_id: str) -> None:
         """Delete it whole, with its runs, events and requests. Work in flight stops."""
-        await self._latest_run(conversation_id)
+        tags = (await self._conversation(conversation_id)).tags
         effects = self._runtime.effects()
         effects.delete_scope(names.scope_of(conversation_id))
+        if "_tenant" in tags and await self._runtime.store.document(names.SEAT, tags["_run"]):
+            seats.have_filled(effects, tags["_app"], tags["_tenant"])
         await self._runtime.apply(effects, new_work=False)
 
-    async def _latest_run(self, conversation_id: str) -> str:
+    async def _conversation(self, conversation_id: str) -> Document:
         store = self._runtime.store
         known = await store.document(names.CONVERSATION, conversation_id) if is_id(conversation_id) else None
         if known is None or self._app not in (None, known.tags["_app"]):
             raise NotFound(f"There is no conversation {conversation_id!r}: check its id, or it may have expired.")
-        return known.tags["_run"]
+        return known
 
-    def _read_task(self, task: Any, orchestration: str) -> list[ChatMessage]:
+    def _read_task(self, task: Any, team: MemberInfo) -> list[ChatMessage]:
         # `invoke` has the team's own types at hand, and its transform may have changed the task on purpose.
-        return read_task(task) if self._invokes else read_typed_task(task, self._teams[orchestration])
+        return read_task(task) if self._invokes else read_typed_task(task, team)
 
     def _tags(self, **tags: str | None) -> dict[str, str]:
         return {name: value for name, value in {"app": self._app, **tags}.items() if value is not None}
 
-    async def _resolve(self, name: str, *, afresh: bool = False) -> tuple[str, str]:
-        if afresh or name not in self._resolved:
-            known = {(app.name, team): app.members[team] for app in await self.apps() for team in app.orchestrations}
-            found = [each for each in known if ".".join(each) == name] or [each for each in known if each[1] == name]
-            if len(found) > 1:
-                raise ConfigurationError(f"{name!r} is ambiguous: say {' or '.join(map('.'.join, found))}.")
-            if not found:
-                nobody = (
-                    f"No worker or coordinator has registered {f'the app {self._app!r}' if self._app else 'an app'}"
-                )
-                advice = f"Choose from {', '.join(map('.'.join, known))}." if known else f"{nobody} here: start one."
-                raise NotFound(f"There is no orchestration {name!r}. {advice}")
-            self._resolved[name], self._teams[name] = found[0], known[found[0]]
-        return self._resolved[name]
+
+def _tenant_of_follow_up(conversation: Document, app: str, tenant: str | None) -> str | None:
+    tags = conversation.tags
+    if tags["_app"] != app:
+        raise RunConflict(f"The conversation {conversation.id!r} belongs to the app {tags['_app']!r}.")
+    if tenant not in (None, tags.get("_tenant", tenant)):
+        raise RunConflict(f"The conversation {conversation.id!r} belongs to another tenant.")
+    return tags.get("_tenant", tenant)

@@ -10,7 +10,8 @@ from runtime_core.internal import Document, blocked_actors, cursor_of
 
 from ..stored import names
 from ..stored.records import RunStatus, State
-from .status import all_bodies, all_documents, statuses
+from .catalog import app_names
+from .status import all_documents, statuses
 
 _MOST_LOOK_UPS = 500  # with more conversations to look up, going through the unfinished runs finds a page sooner
 
@@ -62,7 +63,7 @@ async def _maybe_blocked(runtime: Runtime, tags: Mapping[str, str]) -> _Source:
 
 async def _troubled_conversations(runtime: Runtime, app: str | None) -> set[str]:
     actors = await blocked_actors(runtime)
-    for name in [app] if app else [body["name"] for body in await all_bodies(runtime, names.APP)]:
+    for name in [app] if app else await app_names(runtime):
         after = None
         while True:
             page = await runtime.store.dead_letters(type=name, after=after)

@@ -1,15 +1,16 @@
 """What an unfinished run is waiting for, apart from people."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runtime_core import AgentId, Runtime
 from runtime_core.internal import ProcessInfo, doing
 
 from ..stored import names
 from ..stored.records import RunStatus
+from .versions import version_hosted_by
 
 _NAMED = 3  # members whose delays a status gives
 
@@ -23,13 +24,13 @@ class Obstacle(NamedTuple):
 
 
 async def find_obstacle(
-    runtime: Runtime, status: RunStatus, paths: Sequence[str], processes: Sequence[ProcessInfo]
+    runtime: Runtime, status: RunStatus, body: Mapping[str, Any], processes: Sequence[ProcessInfo]
 ) -> Obstacle:
-    """`paths` has the place in the team of each member in `status.active`."""
+    """`body` is the run's document."""
     manager = names.manager(status.app, status.conversation_id)
     members = [
         (name, AgentId(names.member_type(status.app, name), names.member_key(manager.key, path)))
-        for name, path in zip_longest(status.active, paths, fillvalue="")
+        for name, path in zip_longest(status.active, body.get("paths", ()), fillvalue="")
     ]
     blocked, dead = await asyncio.gather(
         _missing_code(runtime, manager, members), runtime.store.dead_letters(actor=manager)
@@ -39,12 +40,19 @@ async def find_obstacle(
     if letters := [letter for letter in dead.items if letter.time >= status.created - 1]:
         text = f"A message for its manager is the dead letter {letters[-1].id}: {letters[-1].error}"
         return Obstacle(text, blocks=True)
+    if status.version:
+        processes = [each for each in processes if version_hosted_by(each, status.app) == status.version]
     hosted = {type for process in processes for type in process.types}
+    app, or_move = status.app, ""
+    if status.version:
+        app, or_move = f"{app} in version {status.version}", ", or move the run with `retinue versions`"
     if missing := ", ".join(dict.fromkeys(name for name, actor in members if actor.type not in hosted)):
-        return Obstacle(f"No worker hosts {missing}: start `retinue worker` with the app {status.app}.")
+        return Obstacle(f"No worker hosts {missing}: start `retinue worker` with the app {app}{or_move}.")
     if status.app not in hosted:
-        text = f"No coordinator hosts the app {status.app}: start `retinue coordinator`."
+        text = f"No coordinator hosts the app {app}: start `retinue coordinator`{or_move}."
         return Obstacle(text, of_coordinator=True)
+    if body.get("wants_seat"):
+        return Obstacle("Its tenant has as many runs at work as the app allows.")
     actors = [*members, ("Its manager", manager)]
     delays = await asyncio.gather(*(_delay(runtime, name, actor, processes) for name, actor in actors))
     return Obstacle(" ".join(list(dict.fromkeys(filter(None, delays)))[:_NAMED]) or None)

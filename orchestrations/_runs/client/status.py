@@ -18,8 +18,7 @@ async def statuses(runtime: Runtime, bodies: Sequence[Mapping[str, Any]]) -> lis
     if all(status.state in records.ENDS for status in found):
         return found
     processes = await runtime.store.processes()
-    paths = [body.get("paths", ()) for body in bodies]
-    return await asyncio.gather(*(_diagnosed(runtime, *run, processes) for run in zip(found, paths, strict=True)))
+    return await asyncio.gather(*(_diagnosed(runtime, *run, processes) for run in zip(found, bodies, strict=True)))
 
 
 async def all_bodies(runtime: Runtime, kind: str, **tags: str) -> list[Any]:
@@ -37,12 +36,12 @@ async def all_documents(runtime: Runtime, kind: str, **tags: str) -> list[Docume
 
 
 async def _diagnosed(
-    runtime: Runtime, status: RunStatus, paths: Sequence[str], processes: Sequence[ProcessInfo]
+    runtime: Runtime, status: RunStatus, body: Mapping[str, Any], processes: Sequence[ProcessInfo]
 ) -> RunStatus:
     if status.state in records.ENDS:
         return status
     asked, obstacle = await asyncio.gather(
-        all_bodies(runtime, names.REQUEST, run=status.run_id), find_obstacle(runtime, status, paths, processes)
+        all_bodies(runtime, names.REQUEST, run=status.run_id), find_obstacle(runtime, status, body, processes)
     )
     requests = [Request.model_validate(body) for body in asked]
     state = status.state

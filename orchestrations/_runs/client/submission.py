@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
@@ -16,6 +16,7 @@ from ..._agents.member import MemberInfo
 from ..._errors import RunConflict
 from ..._messages import ChatMessage
 from ..._models.output import problems
+from ..._tenants import Priority
 from ..stored import names, records
 from ..stored.wire import RunInfo, Start
 from .schemas import misfits
@@ -66,14 +67,26 @@ def is_id(id: object) -> bool:
     return isinstance(id, str) and bool(id.strip()) and len(id) <= _LONGEST_ID and id.isprintable()
 
 
-def new_info(
-    *, run_id: str | None, conversation_id: str | None, task: Sequence[ChatMessage] | str, digest: str, **rest: Any
-) -> RunInfo:
+def check_lane(tenant: str | None, priority: str) -> None:
+    if tenant is not None and not is_id(tenant):
+        raise ConfigurationError(f"A tenant is printable text of 1 to {_LONGEST_ID} characters, not {tenant!r}.")
+    if priority not in get_args(Priority):
+        raise ConfigurationError(f"A priority is 'high', 'normal' or 'low', not {priority!r}.")
+
+
+def checked_ids(run_id: str | None, conversation_id: str | None) -> tuple[str, str]:
+    """With their defaults."""
     run_id = f"run-{os.urandom(8).hex()}" if run_id is None else run_id
     conversation_id = run_id if conversation_id is None else conversation_id
     for id in (run_id, conversation_id):
         if not is_id(id):
             raise ConfigurationError(f"An id is printable text of 1 to {_LONGEST_ID} characters, not {id!r}.")
+    return run_id, conversation_id
+
+
+def new_info(
+    *, run_id: str, conversation_id: str, task: Sequence[ChatMessage] | str, digest: str, **rest: Any
+) -> RunInfo:
     text = task if isinstance(task, str) else "\n".join(message.content[:_PREVIEW] for message in task)
     return RunInfo(
         run_id=run_id,
@@ -104,6 +117,8 @@ async def create(runtime: Runtime, start: Start, effects: Effects | None = None)
         effects.require(names.CONVERSATION, info.conversation_id, records.BUSY, holds=False)
     records.put_run(effects, info.model_dump(exclude_defaults=True), "queued")
     records.put_conversation(effects, info, busy=True)
+    if info.lane.name or info.version or info.conversation_id != info.run_id:  # an earlier run may have left a route
+        records.put_route(effects, info)
     effects.tell(start, names.manager(info.app, info.conversation_id), mark=records.mark(info))
     return info if await runtime.apply(effects) else await stored_already(runtime, info)
 

@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any, cast
 
 from runtime_core import BaseAgent, ConfigurationError, Runtime, Subscription, TypeSubscription
-from runtime_core.internal import LONGEST_DELAY, take_over
+from runtime_core.internal import LONGEST_DELAY, host_as_version, take_over
 
 from ..._agents.member import Agent
 from ..._patterns.base import Orchestration
 from ..._patterns.members import find_members
+from ..._tenants import LimitsByTenant, TenantLimits
 from ..manager.actor import ManagerActor
 from ..manager.app_code import AppCode
 from ..manager.replay_mode import Replaying
@@ -22,6 +23,7 @@ from ..stored.wire import Prompt, Report
 from .member import MemberActor
 
 WEEK = 7 * 24 * 3600.0
+_VERSION = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,99}")
 
 ActorFactory = Callable[[], BaseAgent | Awaitable[BaseAgent]]
 
@@ -33,6 +35,8 @@ class App:
         actors: Plain actors for workers to host, by type: a class, or a class and its factory.
         subscriptions: Stored for those actors when a worker starts.
         retention: For how many seconds a conversation is kept after its last run ends. None is for ever.
+        version: With one, a run is served only by processes of the version on which it began.
+        tenant_limits: The same for every tenant, or a quick function that gives a tenant's own, or None.
     """
 
     def __init__(
@@ -43,12 +47,23 @@ class App:
         actors: Mapping[str, type[BaseAgent] | tuple[type[BaseAgent], ActorFactory]] | None = None,
         subscriptions: Iterable[Subscription] = (),
         retention: float | None = WEEK,
+        version: str | None = None,
+        tenant_limits: LimitsByTenant = None,
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[\w-]{1,100}", name):
             raise ConfigurationError(f"An app's name has up to 100 letters, digits, '_' and '-', so not {name!r}.")
         if retention is not None and not 0 < retention <= LONGEST_DELAY:
             raise ConfigurationError(f"retention is a number of seconds above 0, or None for ever, not {retention}.")
+        if version is not None and not (isinstance(version, str) and _VERSION.fullmatch(version)):
+            raise ConfigurationError(
+                f"A version is text such as '2.1' or a commit's id, of up to 100 letters, digits and '._+-', "
+                f"so not {version!r}."
+            )
+        if not (callable(tenant_limits) or isinstance(tenant_limits, TenantLimits | None)):
+            raise ConfigurationError(f"tenant_limits is a TenantLimits(...) or a function, not {tenant_limits!r}.")
         self.name = name
+        self.version = version
+        self._tenant_limits = tenant_limits
         self.orchestrations = tuple(orchestrations)
         self.retention = retention
         for orchestration in self.orchestrations:
@@ -81,6 +96,7 @@ class App:
         for name in chosen:
             if name in self._agents:
                 factory = partial(MemberActor, self._agents[name], transcripts)
+                host_as_version(runtime, names.member_type(self.name, name), self.version)
                 await runtime.register_factory(names.member_type(self.name, name), factory)
             if name in self._actors:
                 actor = self._actors[name]
@@ -103,10 +119,11 @@ class App:
                 await runtime.add_subscription(TypeSubscription(topic, names.member_type(self.name, agent)))
         runtime.add_message_types(Report)
         code, work_logs = (
-            AppCode(self.name, self._members, self.retention),
+            AppCode(self.name, self._members, self.retention, self._tenant_limits),
             WorkLogs(runtime, cached=not isinstance(runtime, Replaying)),
         )
         factory = partial(ManagerActor, code, Transcripts(runtime), work_logs)
+        host_as_version(runtime, self.name, self.version)
         await runtime.register_factory(self.name, factory, expected_class=ManagerActor)
         await self._announce(runtime)
 
@@ -115,9 +132,15 @@ class App:
 
     def _info(self) -> AppInfo:
         members = {name: member._info() for name, member in self._members.items()}
-        return AppInfo(name=self.name, orchestrations=[each.name for each in self.orchestrations], members=members)
+        teams = [each.name for each in self.orchestrations]
+        return AppInfo(name=self.name, orchestrations=teams, members=members, version=self.version)
 
     async def _announce(self, runtime: Runtime) -> None:
         effects = runtime.effects()
-        effects.put_document(names.APP, self.name, self._info().model_dump())
+        if self.version is None:
+            effects.put_document(names.APP, self.name, self._info().model_dump(exclude={"version"}))
+        else:
+            id = names.version_id(self.name, self.version)
+            effects.put_document(names.VERSION, id, self._info().model_dump(), tags={"app": self.name})
+            effects.put_document(names.VERSIONED_APP, self.name, None)
         await runtime.declare(f"{names.APP}/{self.name}", effects)

@@ -113,6 +113,7 @@ class MemberActor(BaseAgent):
                 budget=prompt.budget,
                 earlier=prompt.spent or _NOTHING,
                 already_counted=prompt.paid,
+                allowance=prompt.allowance,
             ),
         )
 

@@ -20,7 +20,7 @@ from runtime_core.internal import observers, pack
 from ..stored import names, records
 from ..stored.state import RunState
 from ..stored.transcript import Entry, Transcripts
-from ..stored.wire import Deliberate, MemberOutcome, Report, Start, Stop, Trigger
+from ..stored.wire import Deliberate, FillSeats, MemberOutcome, Report, Start, Stop, Trigger
 from .app_code import AppCode
 from .decision import Decision
 from .deliberation import deliberate
@@ -28,6 +28,7 @@ from .dispatch import dispatch
 from .driver import Driver
 from .failure import fail, give_up_retry, hold
 from .opening import carry_over, left_unreported, open_run, opening_state, position
+from .seating import fill_seats
 from .storing import save_state, store
 from .turn import ManagerTurn
 from .work_log import WorkLogs
@@ -36,7 +37,10 @@ _UNSTORABLE = ConfigurationError, LimitExceeded, SerializationError
 
 
 class ManagerActor(RoutedAgent):
-    """Its state is the `RunState` of the conversation's latest run. One with a path in its key only runs a hook."""
+    """Its state is the `RunState` of the conversation's latest run.
+
+    One with a path in its key only runs a hook, and one in a tenant's scope only gives out that tenant's seats.
+    """
 
     resident = False
 
@@ -104,6 +108,10 @@ class ManagerActor(RoutedAgent):
         # Its own cache: the run's entry in the shared one is the manager's to take.
         turn = ManagerTurn(self._app, self.runtime, ctx, self._transcripts, WorkLogs(self.runtime, cached=False))
         return await deliberate(turn, message)
+
+    @message_handler
+    async def on_fill_seats(self, message: FillSeats, ctx: MessageContext) -> None:
+        self._saved = await fill_seats(self._turn(ctx), message.tenant, self._saved)
 
     @message_handler
     async def on_stop(self, stop: Stop, ctx: MessageContext) -> None:

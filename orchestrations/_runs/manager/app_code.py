@@ -8,6 +8,7 @@ from runtime_core import CodeMissing
 
 from ..._agents.member import Agent, Member
 from ..._patterns.base import Orchestration
+from ..._tenants import LimitsByTenant, TenantLimits, limits_of
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,10 @@ class AppCode:
     name: str
     members: Mapping[str, Member]
     retention: float | None
+    tenant_limits: LimitsByTenant
+
+    def limits_of(self, tenant: str | None) -> TenantLimits | None:
+        return limits_of(self.tenant_limits, tenant)
 
     def member(self, name: str) -> Member:
         if name not in self.members:

@@ -13,6 +13,7 @@ from runtime_core import AgentId, TopicId
 from ..._messages import ChatMessage, Usage
 from ..._patterns.base import Orchestration
 from ..._requests import Question, Request, check_answer
+from ..._tenants import Allowance
 from ..stored import events, names, records
 from ..stored.open_work import AT_WORK
 from ..stored.state import Assignment, Ending, OpenRequest, RunState, Signal
@@ -39,6 +40,7 @@ class Changes:
     before_task: dict[str, Any] | None = None
     """Where the conversation stood before the run's task, for a fork that replaces the task."""
     checkpoint: bool = False
+    wants_seat: bool = False
     entries: list[Entry] = field(default_factory=list)
     events: list[dict[str, Any]] = field(default_factory=list)
     dispatches: list[Dispatch] = field(default_factory=list)
@@ -118,6 +120,15 @@ class Decision:
         """What these tries of the run have counted, with what is in its state."""
         found = await usage_by_agent(self.turn.runtime, self.state.info.conversation_id, run_ids, self.state.usage)
         return sum(found.values(), Usage())
+
+    def allowance(self) -> Allowance | None:
+        """What the run's tenant may spend, if that is limited."""
+        info = self.state.info
+        limits = self.turn.app.limits_of(info.tenant)
+        if limits is None or (limits.tokens is None and limits.cost is None):
+            return None
+        scope = names.tenant_scope(info.app, info.tenant or "")
+        return Allowance(scope=scope, tokens=limits.tokens, cost=limits.cost, period=limits.period)
 
     def charge(self, agent: str, usage: Usage) -> None:
         """Add what a member of release 1.0 has reported."""

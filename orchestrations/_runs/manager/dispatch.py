@@ -14,6 +14,7 @@ from ..stored.open_work import AT_WORK, DUE, WAITS
 from ..stored.state import Assignment
 from ..stored.wire import Continue, Deliberate, Prompt, TimerDue
 from .decision import Decision
+from .seating import may_work
 
 _LARGEST_TAIL = 4096
 _AT_ONCE = 200  # so that one commit does not hold the broker for long
@@ -23,8 +24,11 @@ async def dispatch(decision: Decision) -> None:
     state, work = decision.state, decision.work
     if state.ending:
         return
-    due = list(islice(work.each(DUE), _AT_ONCE))
-    if work.count(DUE) > len(due):
+    ready = work.each(DUE)
+    if state.info.tenant and any(each.until is None for each in work.each(DUE)) and not may_work(decision):
+        ready = (each for each in ready if each.until is not None)  # timers need no seat
+    due = list(islice(ready, _AT_ONCE))
+    if next(ready, None):
         decision.remind(Continue(seed=state.info.seed))
     turns = [each for each in due if each.kind in ("member", "tool")]
     for assignment in turns:
@@ -120,5 +124,6 @@ def _prompt(decision: Decision, assignment: Assignment, tail: list[Any], spent: 
         metadata=state.metadata,
         tenant=state.info.tenant,
         priority=state.info.priority,
+        allowance=decision.allowance(),
         deltas=state.frames[assignment.frame].deltas,
     )

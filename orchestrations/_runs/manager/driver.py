@@ -14,12 +14,13 @@ from ..._patterns.actions import Action, Ask, Finish, Speak, SpeakAll, Steps
 from ..._patterns.base import Orchestration
 from ..._requests import Question
 from ..stored.state import OUTSIDE, ROOT, TEAM, Assignment, Frame
-from ..stored.wire import Begin, Trigger
+from ..stored.wire import Begin, Moved, Seated, Trigger
 from . import assigning, deliberation
 from .decision import Decision
 from .endings import Endings
 from .hooks import call_hook
 from .replies import outputs, team_reply
+from .seating import may_work
 from .team import HandOver, RunningTeam
 
 _MOST_JOBS = 1_000_000
@@ -47,9 +48,14 @@ class Driver:
     async def handle(self, trigger: Trigger) -> None:
         if getattr(trigger, "seed", self._state.info.seed) != self._state.info.seed:
             return  # it is for an earlier run of the conversation
-        if isinstance(trigger, Begin):
-            self._decision.checkpoint()
-            self._start_team(None)
+        if isinstance(trigger, Seated) and self._state.seat:
+            self._state.seat = "held"
+        if isinstance(trigger, Moved):
+            self._state.info = self._state.info.model_copy(update={"version": trigger.version})
+        elif isinstance(trigger, Begin | Seated):
+            if not self._work.frames and may_work(self._decision):
+                self._decision.checkpoint()
+                self._start_team(None)
         else:
             self._endings.handle(trigger)
         for done in range(1, _MOST_JOBS):

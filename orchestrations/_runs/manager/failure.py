@@ -6,7 +6,7 @@ from runtime_core import RetinueError
 
 from ..._agents.probes import note_failure
 from ..._errors import BudgetExceeded, StepFailed, describe
-from ..stored.wire import Answered, MemberOutcome, TimerDue, Trigger
+from ..stored.wire import Answered, Begin, MemberOutcome, Moved, Seated, TimerDue, Trigger
 from .decision import Decision
 from .endings import forget_timeout
 
@@ -45,12 +45,16 @@ def _keep_for_retry(decision: Decision, trigger: Trigger, error: Exception) -> b
     if isinstance(trigger, MemberOutcome) and (assignment := decision.work.sender_of(trigger)):
         forget_timeout(assignment, trigger.report.error or "")
         decision.work.put(assignment)
-    state.held.append(again := _to_try_again(trigger))
+    again = _to_try_again(trigger)
+    if not isinstance(trigger, Moved):
+        state.held.append(again)
     return again is not trigger
 
 
 def _to_try_again(trigger: Trigger) -> Trigger:
     """A member's failure is not kept: the retry gives that member its turn again, with its finished steps."""
+    if isinstance(trigger, Seated):  # the seat is gone, and a retry asks for another
+        return Begin(seed=trigger.seed)
     if isinstance(trigger, MemberOutcome) and trigger.report.error:
         report = trigger.report.model_copy(update={"error": None})
         return trigger.model_copy(update={"report": report, "interrupted": True})
@@ -66,6 +70,8 @@ def give_up_retry(decision: Decision) -> None:
 def hold(decision: Decision, trigger: Trigger) -> None:
     """Keep what reaches a run that has failed."""
     decision.state.steps.update(decision.turn.ctx.steps)
+    if isinstance(trigger, Seated | Moved):
+        return
     unexpected = isinstance(trigger, MemberOutcome) and not decision.work.sender_of(trigger)
     if not (unexpected or (isinstance(trigger, Answered) and trigger.answer is None)):
         decision.state.held.append(_to_try_again(trigger))

@@ -14,8 +14,9 @@ from ..stored.open_work import AT_WORK, WAITS
 from ..stored.state import Ending
 from ..stored.wire import Answered, RunEnded, RunInfo, TimerDue
 from .decision import Decision
+from .seating import store_seat
 
-_NOT_FOR_FORKS = frozenset({"info", "metadata", "trace", "usage", "held", "steps", "paid", "cut_short", "skipped"})
+_NOT_FOR_FORKS = {"info", "metadata", "trace", "usage", "held", "steps", "paid", "cut_short", "skipped", "seat"}
 _SHOWN = 50  # of the agents at work and of the waits, in the run's document
 
 
@@ -38,6 +39,7 @@ def store(decision: Decision) -> dict[str, Any]:
             records.cancel(effects.later(scope, state.budget.time), state.info, "deadline")
         for event in changes.events:
             effects.append(scope, names.events(state.info.run_id), event)
+        store_seat(decision, effects)
         saved = save_state(decision)
         if changes.checkpoint:
             checkpoint = {name: value for name, value in saved.items() if name not in _NOT_FOR_FORKS}
@@ -97,7 +99,7 @@ def _put_run(decision: Decision, effects: Effects, saved: dict[str, Any]) -> Non
         end = {"ended": time.time(), "stop_reason": ending.stop_reason, "error": ending.error}
         records.put_run(effects, saved["info"], ending.state, **end, **progress, **decision.changes.result)
         if decision.changes.frees_conversation:
-            records.put_conversation(effects, state.info, busy=False)
+            records.free_conversation(effects, state.info)
         return _close(effects, state.info, ending, decision.turn.app.retention)
     work = decision.work
     at_work = [each for each in islice(work.each(AT_WORK), _SHOWN) if each.kind != "hook"]
@@ -106,8 +108,11 @@ def _put_run(decision: Decision, effects: Effects, saved: dict[str, Any]) -> Non
         progress["paths"] = paths
     if waits := list(islice(work.each(WAITS), _SHOWN)):
         progress["waits"] = [{"signal": each.name or None, "until": each.until, "key": each.key} for each in waits]
+    if state.seat == "wanted":
+        progress["wants_seat"] = True
     waiting = work.requests or (waits and not at_work)
-    records.put_run(effects, saved["info"], "waiting" if waiting else "running", **progress)
+    now: records.State = "queued" if not work.frames and state.seat else "waiting" if waiting else "running"
+    records.put_run(effects, saved["info"], now, **progress)
 
 
 def _progress(saved: dict[str, Any]) -> dict[str, Any]:

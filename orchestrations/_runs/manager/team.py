@@ -107,6 +107,7 @@ class RunningTeam:
             budget=state.budget,
             earlier=await decision.spent(state.info.tries[:-1]),
             already_counted=state.paid,
+            allowance=decision.allowance(),
         )
         turn = AgentTurn(
             runtime=decision.turn.runtime,

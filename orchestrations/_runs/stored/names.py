@@ -8,6 +8,8 @@ from runtime_core import AgentId
 APP, RUN, CONVERSATION, REQUEST = "retinue.app", "retinue.run", "retinue.conversation", "retinue.request"
 SIGNAL = "retinue.signal"
 RUN_PART = "retinue.run-part"
+VERSION, VERSIONED_APP, SHARES = "retinue.version", "retinue.versioned-app", "retinue.shares"
+SEAT = "retinue.seat"
 TRANSCRIPT = "transcript"
 
 
@@ -29,6 +31,15 @@ def conversation_of(scope: str) -> str | None:
 
 def manager(app: str, conversation_id: str) -> AgentId:
     return AgentId(app, scope_of(conversation_id))
+
+
+def version_id(app: str, version: str) -> str:
+    return f"{app}/{version}"
+
+
+def tenant_scope(app: str, tenant: str) -> str:
+    """It has the actor that gives out the tenant's seats. With a period's name added, it has what the tenant spent in that."""
+    return f"${app}:{escaped(tenant)}:"
 
 
 def member_type(app: str, agent: str) -> str:

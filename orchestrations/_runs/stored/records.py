@@ -7,12 +7,13 @@ from pydantic import BaseModel, Field, JsonValue
 from pydantic_core import to_jsonable_python
 
 from runtime_core import Effects, Runtime
-from runtime_core.internal import pack
+from runtime_core.internal import pack, route
 
 from ..._agents.member import MemberInfo
 from ..._errors import NotFound
 from ..._messages import ChatMessage, Usage
 from ..._requests import Request
+from ..._tenants import Priority
 from . import names
 from .events import public
 from .usage import usage_by_agent
@@ -52,7 +53,7 @@ class RunStatus(BaseModel, frozen=True):
     """What the pattern says about its end, such as a manager's reasons."""
     error: str | None = None
     waiting_for: str | None = None
-    """Why an unfinished run cannot go on: a missing worker, coordinator or piece of code."""
+    """Why an unfinished run cannot go on, such as a missing worker, coordinator or piece of code."""
     active: list[str] = Field(default_factory=list)
     """The agents that have been asked for a turn, up to 50."""
     waits: list[Waiting] = Field(default_factory=list)
@@ -63,6 +64,10 @@ class RunStatus(BaseModel, frozen=True):
     requests: list[Request] = Field(default_factory=list)
     retry_of: str | None = None
     fork_of: str | None = None
+    tenant: str | None = None
+    priority: Priority = "normal"
+    version: str | None = None
+    """Of the app, whose hosts alone serve the run."""
 
 
 class AppInfo(BaseModel, frozen=True):
@@ -71,6 +76,11 @@ class AppInfo(BaseModel, frozen=True):
     name: str
     orchestrations: list[str]
     members: dict[str, MemberInfo]
+    version: str | None = None
+
+    def _agents(self) -> list[str]:
+        """Those of its members that workers host."""
+        return [name for name, member in self.members.items() if not member.edges]
 
 
 def mark(info: RunInfo) -> str:
@@ -82,6 +92,8 @@ def put_run(effects: Effects, info: Mapping[str, Any], state: State, **progress:
     conversation = info["conversation_id"]
     tags = {"app": info["app"], "orchestration": info["orchestration"], "conversation": conversation, "state": state}
     tags["_ended"], tags["_seed"] = "yes" if state in ENDS else "no", info["seed"]
+    if tenant := info.get("tenant"):
+        tags["tenant"] = tenant
     body, scope = {"info": info, "state": state, **progress}, names.scope_of(conversation)
     for part in _UNLISTED:
         if body.get(part) and len(pack(body[part], f"the run's {part}")) > _LARGEST_UNLISTED:
@@ -113,8 +125,25 @@ async def read_run(runtime: Runtime, body: Mapping[str, Any]) -> RunStatus:
 
 def put_conversation(effects: Effects, info: RunInfo, *, busy: bool, **tags: str) -> None:
     tags |= {"_app": info.app, "_run": info.run_id, "_busy": "yes" if busy else "no"}
+    if info.tenant:
+        tags["_tenant"] = info.tenant
+    if busy and info.version:  # so that a version's unfinished runs can be found
+        tags["version"] = names.version_id(info.app, info.version)
     scope = names.scope_of(info.conversation_id)
     effects.put_document(names.CONVERSATION, info.conversation_id, None, scope=scope, tags=tags)
+
+
+def put_route(effects: Effects, info: RunInfo) -> None:
+    """From now on, the conversation's actors wait in the run's lane, for hosts of its version."""
+    scope, lane = names.scope_of(info.conversation_id), info.lane
+    route(effects, scope, lane=lane.name, weight=lane.weight, version=info.version, family=info.app)
+
+
+def free_conversation(effects: Effects, info: RunInfo) -> None:
+    """At the end of its run. What still comes for that needs none of the app's code, so any version may take it."""
+    put_conversation(effects, info, busy=False)
+    if info.version:
+        put_route(effects, info.model_copy(update={"version": None}))
 
 
 def put_request(effects: Effects, info: RunInfo, request: Request) -> None:
@@ -136,7 +165,7 @@ def cancel(effects: Effects, info: RunInfo, reason: str) -> None:
     """
     require_live(effects, info)
     effects.cancel(mark(info))
-    put_conversation(effects, info, busy=False)
+    free_conversation(effects, info)
     stop = Stop(run_id=info.run_id, reason=reason, conversation_freed=True)
     effects.tell(stop, names.manager(info.app, info.conversation_id), detached=True)
 

@@ -157,6 +157,8 @@ class RunState(Stored):
     signal_count: int = 0
     task_length: int = 0
     """How many messages the run's task has."""
+    seat: Literal["", "wanted", "held"] = ""
+    """Only if its tenant may have a limited number of runs at work."""
     has_steps: bool = False
     """Whether any of its patterns has returned `Steps`."""
     skipped: float = 0.0

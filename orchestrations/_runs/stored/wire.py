@@ -12,7 +12,7 @@ from ..._budget import Budget
 from ..._messages import ChatMessage, Usage
 from ..._models.protocol import ToolSpec
 from ..._requests import Answer, Question
-from ..._tenants import Lane, Priority
+from ..._tenants import Allowance, Lane, Priority
 from . import names
 from .transcript import Span
 
@@ -120,6 +120,31 @@ class Continue(BaseModel):
     seed: str
 
 
+class Seated(BaseModel):
+    """The run has got one of its tenant's seats."""
+
+    __message_name__ = "retinue.Seated"
+
+    seed: str
+
+
+class FillSeats(BaseModel):
+    """Asks for a tenant's free seats to be given to the runs that wait for one."""
+
+    __message_name__ = "retinue.FillSeats"
+
+    tenant: str
+
+
+class Moved(BaseModel):
+    """An operator has moved the run to another version."""
+
+    __message_name__ = "retinue.Moved"
+
+    seed: str
+    version: str | None
+
+
 class Brief(BaseModel):
     """What a member is to see and be told in one turn."""
 
@@ -158,6 +183,7 @@ class Prompt(BaseModel):
     deltas: bool = True
     tenant: str | None = None
     priority: Priority = "normal"
+    allowance: Allowance | None = None
 
 
 class Deliberate(BaseModel):
@@ -199,7 +225,7 @@ class MemberOutcome(BaseModel):
     report: Report
 
 
-Trigger = Begin | MemberOutcome | Answered | Signalled | TimerDue | Continue
+Trigger = Begin | MemberOutcome | Answered | Signalled | TimerDue | Continue | Seated | Moved
 """A message that makes a manager decide what its run does next."""
 
 
