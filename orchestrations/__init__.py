@@ -55,8 +55,9 @@ from ._runs.client.client import Client
 from ._runs.client.result import OrchestrationResult
 from ._runs.hosting.app import App
 from ._runs.stored.events import Event
-from ._runs.stored.records import AppInfo, RunStatus
+from ._runs.stored.records import AppInfo, RunStatus, Waiting
 from ._runs.stored.wire import RunEnded
+from ._tenants import TenantLimits
 from ._tools.mcp import MCPServer
 from ._tools.tool import Tool, ToolContext, tool
 
@@ -129,12 +130,14 @@ __all__ = [
     "Steps",
     "StringResult",
     "Team",
+    "TenantLimits",
     "Tool",
     "ToolCall",
     "ToolContext",
     "ToolSpec",
     "Usage",
     "Wait",
+    "Waiting",
     "structured_outputs_transform",
     "tool",
     "workflow",

@@ -19,14 +19,13 @@ from ._runs.client.schemas import misfits
 from ._runs.client.submission import read_typed_task
 from ._runs.hosting.app import App
 from ._runs.stored.names import member_type
-from ._runs.stored.records import AppInfo, Waiting
+from ._runs.stored.records import AppInfo
 from ._telemetry.subject import ending_of, model_name, subject_of
 
 __all__ = [
     "ABANDONED",
     "Probe",
     "VersionStatus",
-    "Waiting",
     "abandon_after",
     "agents_of",
     "beginning",
@@ -92,4 +91,4 @@ async def typed_output(run: OrchestrationResult, result: Any) -> Any:
         return None
     teams = [app.members.get(run._info.orchestration) for app in await Client(run._runtime, run._info.app).apps()]
     schema = teams[0].output_schema if teams and teams[0] else None
-    return value if schema and not misfits(schema, value, "result", value) else None
+    return value if schema and not misfits(schema, value, "result", value if isinstance(value, dict) else {}) else None

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+import weakref
 from collections.abc import Callable, Mapping
 from contextvars import Context
 from typing import NamedTuple
@@ -50,7 +51,7 @@ class Lookout:
     def keep_looking(self, loop: asyncio.AbstractEventLoop) -> None:
         if self._timer_on is not loop:
             self._timer_on = loop
-            loop.call_later(_EVERY, self._look, loop, context=Context())
+            loop.call_later(_EVERY, _look_if_alive, weakref.ref(self), loop, context=Context())
 
     def report(self, turn: Turn) -> None:
         """Keep the turn's oldest lasting activity in its journal, where any process can read it."""
@@ -97,3 +98,9 @@ class Lookout:
         if others := sum(len(each) for _, each in commonest[_NAMED:]):
             parts.append(f"{others} elsewhere")
         return f"{len(stuck)} of {self._slots.total} slots are stuck: {', '.join(parts)}." if stuck else ""
+
+
+def _look_if_alive(reference: "weakref.ref[Lookout]", loop: asyncio.AbstractEventLoop) -> None:
+    """The timer must not keep a closed runtime alive."""
+    if lookout := reference():
+        lookout._look(loop)

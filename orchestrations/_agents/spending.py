@@ -60,7 +60,7 @@ class Spending:
     def check_prices(self, usage: Usage) -> None:
         if self.needs_prices and usage.cost is None and usage.model_calls:
             raise ConfigurationError(
-                f"The run or its tenant has a cost budget, but the model of {self.agent!r} has no prices: pass it prices=."
+                f"The run has a cost budget, but the model of {self.agent!r} has no prices: pass it prices=."
             )
 
     async def count_in_step(self, usage: Usage) -> None:

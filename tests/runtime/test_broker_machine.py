@@ -35,6 +35,7 @@ writes = st.lists(
         tuples_of(w.Remove, st.just("note"), ids),
         tuples_of(w.Cancel, one_of(MARKS)),
         tuples_of(w.OpenScope, scopes),
+        tuples_of(w.Route, scopes, one_of(["", "acme", "bolt"])),
         tuples_of(w.DeleteScope, scopes),
         tuples_of(w.SetState, actors, data),
         tuples_of(w.Subscribe, one_of(["type/news/cart", "prefix/ne/cart", "prefix/n/till"]), st.booleans()),

@@ -1,11 +1,14 @@
 """A client with none of the app's code knows the type of a task."""
 
+from datetime import date
+from typing import Literal
+
 import pytest
 from pydantic import BaseModel
 
-from orchestrations import App, Client, FunctionAgent, InvalidOutput, SequentialOrchestration, workflow
+from orchestrations import App, ChatMessage, Client, FunctionAgent, InvalidOutput, SequentialOrchestration, workflow
 from runtime_core import ConfigurationError, InProcessRuntime
-from tests.runs.cast import adds, chain, text
+from tests.runs.cast import adds, chain, reaches, text
 
 
 class Order(BaseModel):
@@ -74,3 +77,57 @@ async def test_a_client_learns_of_a_new_type_after_a_deploy(redis_runtime):
     await old.close()
     await App("test", [newer]).host(await redis_runtime())
     assert await (await client.submit("price", {"total": 3})).get(timeout=60) == 3
+
+
+class Delivery(BaseModel):
+    order: Order | None
+    day: date = date(2030, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("task", "named"),
+    [
+        ({"order": {"item": "a", "cuont": 5}}, "order.cuont: there is no"),
+        ({"order": None, "day": "soon"}, "day: 'soon'"),
+    ],
+)
+async def test_a_nested_misspelling_or_a_bad_date_is_refused_too(host, task, named):
+    @workflow
+    async def deliver(flow, task: Delivery):
+        return task.day
+
+    with pytest.raises(ConfigurationError, match=named):
+        await (await host(deliver)).submit("deliver", task)
+
+
+async def test_an_object_with_its_keys_in_another_order_is_the_same_task(host):
+    client = await host(price)
+    for task in ({"item": "lamp", "count": 2}, {"count": 2, "item": "lamp"}):
+        await client.submit("price", task, run_id="r")
+    assert len((await client.runs()).items) == 1
+
+
+async def test_text_is_a_task_for_a_literal(host):
+    @workflow
+    async def pick(flow, task: Literal["a", "b"]):
+        return task
+
+    assert await (await (await host(pick)).submit("pick", "a")).get(timeout=60) == "a"
+
+
+async def test_a_follow_up_that_takes_the_history_sees_what_a_cancelled_run_had_called(host):
+    def pay() -> str:
+        return "paid"
+
+    @workflow(tools=[pay])
+    async def once(flow, task: list[ChatMessage]):
+        if results := [message.content for message in task if message.role == "tool"]:
+            return results
+        await flow.call(pay)
+        return await flow.wait("never")
+
+    client = await host(once)
+    await reaches(first := await client.submit("once", "Pay."), "waiting")
+    await first.cancel()
+    [result] = await (await client.submit("once", "Again.", conversation_id=first.run_id)).get(timeout=60)
+    assert "paid" in result

@@ -1,4 +1,4 @@
-"""`workers`, `dead-letters` and `doctor`."""
+"""`workers`, `versions`, `dead-letters` and `doctor`."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -30,6 +30,46 @@ def workers(json: Json = False, redis: Redis = None, namespace: Namespace = None
             await show_workers(runtime, json)
 
     run(main())
+
+
+@commands.command()
+def versions(
+    app: Annotated[str | None, typer.Argument(metavar="APP", help="Needed to change anything.")] = None,
+    share: Annotated[
+        list[str] | None, typer.Option(metavar="VERSION=N", help="Its part of new runs. Repeatable.")
+    ] = None,
+    newest: Annotated[bool, typer.Option("--newest", help="Drop the shares: new runs go to the newest.")] = False,
+    move: Annotated[str | None, typer.Option(metavar="VERSION", help="Move its waiting runs, with --to.")] = None,
+    to: Annotated[str | None, typer.Option(metavar="VERSION", help="- is the code without a version.")] = None,
+    json: Json = False,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Show each version's hosts and unfinished runs, say which get new runs, or move runs."""
+    from ..inspection.versions import change_versions, show_versions
+    from ..settings import load_settings
+
+    if (share or newest or move) and app is None:
+        raise typer.BadParameter("name the APP whose versions are to change.")
+    if share and newest:
+        raise typer.BadParameter("give either --share or --newest.")
+    if (move is None) != (to is None):
+        raise typer.BadParameter("--move and --to go together.")
+    shares = {} if newest else _shares(share) if share else None
+
+    async def main() -> None:
+        async with load_settings(redis, namespace).runtime() as runtime:
+            moved = await change_versions(runtime, app, shares, move, to) if app else None
+            await show_versions(runtime, app, moved, json)
+
+    run(main())
+
+
+def _shares(words: list[str]) -> dict[str, float]:
+    try:
+        return {name: float(number.removesuffix("%")) for name, number in (word.split("=") for word in words)}
+    except ValueError:
+        raise typer.BadParameter("write it as VERSION=N, such as 2.1=10.", param_hint="--share") from None
 
 
 @commands.command("dead-letters")

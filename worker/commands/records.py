@@ -27,6 +27,7 @@ def runs(
     app: AppName = None,
     orchestration: Annotated[str | None, typer.Option(metavar="NAME", help="Only this orchestration's.")] = None,
     conversation: Annotated[str | None, typer.Option(metavar="ID", help="Only this conversation's.")] = None,
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's.")] = None,
     limit: Limit = 20,
     after: After = None,
     json: Json = False,
@@ -44,6 +45,7 @@ def runs(
             state=cast(Any, state and state.value),
             orchestration=orchestration,
             conversation_id=conversation,
+            tenant=tenant,
             after=after,
             limit=limit,
         )

@@ -1,7 +1,7 @@
 """Commands that start, follow and steer runs."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -41,6 +41,8 @@ def submit(
     run_id: NewId = None,
     conversation: Annotated[str | None, typer.Option(metavar="ID", help="The conversation to continue.")] = None,
     metadata: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="For the tools. Repeatable.")] = None,
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Whose run it is.")] = None,
+    priority: Annotated[Literal["high", "normal", "low"], typer.Option(help="Its share of a busy fleet.")] = "normal",
     detach: Detach = False,
     timeout: Timeout = None,
     tokens: Tokens = None,
@@ -82,6 +84,8 @@ def submit(
                 concurrency=concurrency,
                 budget=budget,
                 metadata=pairs,
+                tenant=tenant,
+                priority=priority,
                 detach=detach,
                 retry_failed=retry_failed,
             ).run(read_tasks(file))
@@ -90,7 +94,14 @@ def submit(
             given = read_json(given, "TASK")
             check_task(given, await registered(client, name))
         run = await client.submit(
-            name, given, run_id=run_id, conversation_id=conversation, budget=budget, metadata=pairs
+            name,
+            given,
+            run_id=run_id,
+            conversation_id=conversation,
+            budget=budget,
+            metadata=pairs,
+            tenant=tenant,
+            priority=priority,
         )
         return await attend(run, detach=detach, json=json, timeout=timeout)
 

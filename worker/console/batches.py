@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
+from typing import Any, Literal
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -38,6 +38,8 @@ class Batch:
     concurrency: int
     budget: Budget | None
     metadata: Mapping[str, Any]
+    tenant: str | None
+    priority: Literal["high", "normal", "low"]
     detach: bool
     retry_failed: bool
     _screen: Screen = field(default_factory=lambda: Screen(stderr=True))
@@ -108,7 +110,8 @@ class Batch:
         """By content and not by position, so that lines can be added or moved between two starts."""
         ids, seen = [], Counter[str]()
         for line in lines:
-            content = json.dumps([self.orchestration, line.task.task, self._metadata(line)], sort_keys=True)
+            whose = [tenant] if (tenant := line.task.tenant or self.tenant) else []
+            content = json.dumps([self.orchestration, line.task.task, self._metadata(line), *whose], sort_keys=True)
             seen[content] += 1
             digest = hashlib.blake2b(f"{content}{seen[content]}".encode(), digest_size=8).hexdigest()
             ids.append(line.task.run_id or f"{self.prefix}-{digest}")
@@ -118,7 +121,13 @@ class Batch:
         given = {"line": line.number, "task": line.task.task}
         try:
             run = await self.client.submit(
-                self.orchestration, line.task.task, run_id=run_id, budget=self.budget, metadata=self._metadata(line)
+                self.orchestration,
+                line.task.task,
+                run_id=run_id,
+                budget=self.budget,
+                metadata=self._metadata(line),
+                tenant=line.task.tenant or self.tenant,
+                priority=line.task.priority or self.priority,
             )
             run = await self._latest_try(run)
         except (RunConflict, LimitExceeded) as error:

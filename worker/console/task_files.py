@@ -5,7 +5,7 @@ import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter, ValidationError, field_validator
 
@@ -19,13 +19,15 @@ class Task(BaseModel, frozen=True, extra="forbid", str_strip_whitespace=True, co
     task: JsonValue
     run_id: str | None = Field(None, min_length=1, max_length=480)
     metadata: dict[str, JsonValue] | None = None
+    tenant: str | None = Field(None, min_length=1, max_length=512)
+    priority: Literal["high", "normal", "low"] | None = None
 
     @field_validator("task", mode="plain")
     @classmethod
     def _text_or_object(cls, task: Any) -> Any:
         return task if isinstance(task, dict | list) else _TEXT.validate_python(task)
 
-    @field_validator("run_id")
+    @field_validator("run_id", "tenant")
     @classmethod
     def _printable(cls, run_id: str | None) -> str | None:
         if run_id and not run_id.isprintable():

@@ -3,8 +3,7 @@
 import math
 import time
 
-from orchestrations import Event, RunStatus
-from orchestrations.internal import Waiting
+from orchestrations import Event, RunStatus, Waiting
 
 from .screen import command, compact
 

@@ -41,6 +41,8 @@ class SubmitBody(RetryBody):
     conversation_id: str | None = Field(None, description="The conversation to continue or begin.")
     history: list[MessageBody] = Field([], description="Messages that come before the task.")
     metadata: dict[str, JsonValue] = Field({}, description="Given to the run's tools.")
+    tenant: str | None = Field(None, description="Whose run it is. A follow-up has its conversation's.")
+    priority: Literal["high", "normal", "low"] = "normal"
 
 
 class ForkBody(RetryBody):

@@ -48,6 +48,8 @@ async def submit_run(gateway: Here, body: SubmitBody, keyed_id: KeyedId, traced:
             history=[each.message() for each in body.history],
             budget=body.budget,
             metadata=body.metadata,
+            tenant=body.tenant,
+            priority=body.priority,
         )
     return await _accepted(run, response)
 
@@ -59,12 +61,18 @@ async def list_runs(
     app: str | None = None,
     orchestration: Annotated[str | None, Query(description="Its name, without the app's.")] = None,
     conversation_id: str | None = None,
+    tenant: str | None = None,
     after: After = None,
     limit: Limit = 50,
 ) -> Listing[RunStatus]:
     """The newest first."""
     page = await Client(gateway.runtime, app).runs(
-        state=state, orchestration=orchestration, conversation_id=conversation_id, after=after, limit=limit
+        state=state,
+        orchestration=orchestration,
+        conversation_id=conversation_id,
+        tenant=tenant,
+        after=after,
+        limit=limit,
     )
     return Listing(items=list(page.items), next=page.next)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from broker_redis.internal import Finding, examine_server
 from orchestrations import Client
-from orchestrations.internal import member_type
+from orchestrations.internal import agents_of, member_type
 from runtime_core import BrokerUnavailable, ConfigurationError, Runtime
 
 from ..console.screen import Screen
@@ -38,11 +38,12 @@ async def _hosts(runtime: Runtime) -> list[Finding]:
     hosted = {type for process in processes for type in process.types}
     waiting = {queue.type for queue in await runtime.store.backlog() if queue.ready or queue.retrying or queue.blocked}
     needed = dict.fromkeys(sorted(waiting), "a process that registers it")
+    for queue in filter(lambda queue: "/" in queue, sorted(waiting)):
+        needed[queue] = f"the processes of version {queue.partition('/')[2]}, or move its runs with `retinue versions`"
     for app in await Client(runtime).apps():
         if app.orchestrations:
             needed[app.name] = f"`retinue coordinator` with the app {app.name}"
-        agents = [name for name, member in app.members.items() if not member.members]
-        needed |= {member_type(app.name, name): f"`retinue worker` with the app {app.name}" for name in agents}
+        needed |= {member_type(app.name, name): f"`retinue worker` with the app {app.name}" for name in agents_of(app)}
     findings = [
         Finding("hosts", "problem", f"Mail waits for {type}, which no process hosts.", f"Start {host}.")
         if type in waiting
@@ -52,7 +53,8 @@ async def _hosts(runtime: Runtime) -> list[Finding]:
     ]
     if not findings and not processes:
         return [Finding("hosts", "warning", "No process uses this namespace.", "Start one, or check --namespace.")]
-    return findings or [Finding("hosts", "ok", f"{len(processes)} process(es) host all {len(hosted)} actor type(s).")]
+    types = sum("/" not in queue for queue in hosted)
+    return findings or [Finding("hosts", "ok", f"{len(processes)} process(es) host all {types} actor type(s).")]
 
 
 async def _stuck(runtime: Runtime) -> Finding:

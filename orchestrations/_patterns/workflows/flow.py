@@ -65,6 +65,8 @@ class Flow:
 
     def emit(self, text: str = "", /, **data: JsonValue) -> None:
         """Add a `progress` event to the run. A replay does not add it again."""
+        if not isinstance(text, str):
+            raise ConfigurationError(f"flow.emit takes text, and other values by name, so not {text!r}.")
         self._execution.emit(text, _plain(data, "The data of an event"))
 
     @overload

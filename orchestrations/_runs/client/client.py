@@ -77,6 +77,8 @@ class Client:
             said = [message.model_dump_json() for message in (*history, *messages)]
         except PydanticSerializationError as error:
             raise SerializationError(f"The task cannot be stored: {error}.") from None
+        if isinstance(task, Mapping):  # the order of its keys makes no other task
+            said[-1] = json.dumps(json.loads(messages[0].content), sort_keys=True)
         known = await self._runtime.store.document(names.CONVERSATION, conversation) if conversation_id else None
         if known:
             tenant = _tenant_of_follow_up(known, app.name, tenant)

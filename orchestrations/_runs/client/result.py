@@ -199,5 +199,9 @@ class OrchestrationResult:
 def _check_edit(request: Mapping[str, Any], arguments: Mapping[str, JsonValue] | None) -> None:
     """Before the answer uses up the request."""
     schema = request.get("parameters")
-    if arguments is not None and schema and (why := misfits(schema, arguments, "arguments", request.get("arguments"))):
+    if (
+        arguments is not None
+        and schema
+        and (why := misfits(schema, arguments, "arguments", request.get("arguments") or {}))
+    ):
         raise InvalidAnswer(f"The arguments do not fit {request['tool']} ({why}): correct them, and answer again.")

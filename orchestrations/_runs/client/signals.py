@@ -1,5 +1,6 @@
 """Sending a run a signal."""
 
+import json
 from typing import Any
 
 from pydantic import ValidationError
@@ -24,9 +25,11 @@ async def send_signal(runtime: Runtime, info: RunInfo, name: str, value: Any, id
     except (PydanticSerializationError, ValidationError):
         raise SerializationError(f"The value of the signal {name!r} has no JSON form.") from None
     receipt = None if id is None else names.digest(info.seed, name, id, size=16)
-    latest = None
+    sent, latest = names.digest(json.dumps(signal.value, sort_keys=True)), None
     while True:
-        if receipt and await runtime.store.document(names.SIGNAL, receipt):
+        if receipt and (earlier := await runtime.store.document(names.SIGNAL, receipt)):
+            if earlier.body not in (None, sent):
+                raise RunConflict(f"The signal {name!r} with the id {id!r} came with another value: choose another id.")
             return
         tried, latest = latest, await _latest_try(runtime, info)
         if latest == tried or latest is None:
@@ -37,7 +40,7 @@ async def send_signal(runtime: Runtime, info: RunInfo, name: str, value: Any, id
         effects.require_uncancelled(records.mark(info))
         if receipt:
             effects.require(names.SIGNAL, receipt, holds=False)
-            effects.put_document(names.SIGNAL, receipt, None, scope=names.scope_of(info.conversation_id))
+            effects.put_document(names.SIGNAL, receipt, sent, scope=names.scope_of(info.conversation_id))
         effects.tell(signal, names.manager(info.app, info.conversation_id), mark=records.mark(info))
         if await runtime.apply(effects):
             return

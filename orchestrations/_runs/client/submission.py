@@ -45,8 +45,11 @@ def read_typed_task(task: Any, team: MemberInfo) -> list[ChatMessage]:
         messages = read_task(task)
         if team.kind != "Workflow":  # any other team's agents can read any text
             return messages
+        text = "\n\n".join(message.content for message in messages)
+        if not misfits(team.input_schema, text, "task"):  # as for a `Literal`
+            return messages
         try:
-            value = json.loads("\n\n".join(message.content for message in messages))
+            value = json.loads(text)
         except ValueError:
             raise ConfigurationError(
                 f"{team.name!r} takes an object as its task, or its JSON, and not other text."
@@ -57,7 +60,7 @@ def read_typed_task(task: Any, team: MemberInfo) -> list[ChatMessage]:
         except PydanticSerializationError:
             raise SerializationError(f"The task, a {type(task).__name__}, has no JSON form.") from None
         messages = [ChatMessage(content=json.dumps(value, ensure_ascii=False))]
-    own_fields = value if isinstance(task, BaseModel) else None  # such as computed ones
+    own_fields = value if isinstance(task, BaseModel) and isinstance(value, dict) else None  # such as computed ones
     if why := misfits(team.input_schema, value, "task", own_fields):
         raise ConfigurationError(f"The task does not fit {team.name!r} ({why}).")
     return messages

@@ -57,16 +57,16 @@ class RunningTeam:
         return tuple(View("", select(await self._decision.transcript(), self.spans(None)), "none").messages())
 
     async def opening_history(self) -> Sequence[ChatMessage]:
-        frame = self._frame
-        lines = select(
-            await self._decision.transcript(), [*frame.inherited, Span(self._id, frame.start, frame.began, None)]
-        )
-        return tuple(View("", lines, "none").messages())
+        return tuple(View("", await self._opening_lines(), "all").messages())
+
+    async def _opening_lines(self) -> list[Line]:
+        spans = [*self._frame.inherited, Span(self._id, self._frame.start, self._frame.began, None)]
+        return select(await self._decision.transcript(), spans)
 
     async def task(self) -> Sequence[ChatMessage]:
         frame = self._frame
         if not frame.handed:
-            return (await self.opening_history())[-1:]
+            return View("", await self._opening_lines(), "none").messages()[-1:]
         return tuple(
             entry.message for entry in (await self._decision.transcript())[frame.began - frame.handed : frame.began]
         )

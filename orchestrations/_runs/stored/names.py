@@ -38,7 +38,7 @@ def version_id(app: str, version: str) -> str:
 
 
 def tenant_scope(app: str, tenant: str) -> str:
-    """It has the actor that gives out the tenant's seats. With a period's name added, it has what the tenant spent in that."""
+    """That of the actor which gives out the tenant's seats. The scopes of its spending have a period's name added."""
     return f"${app}:{escaped(tenant)}:"
 
 
