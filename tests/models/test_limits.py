@@ -120,3 +120,20 @@ async def test_calls_that_wait_hold_up_no_other_agent(make_runtime, serve):
 
     assert (await (await client.submit("free", "Free.")).get()).content == "Hi."
     assert [body["model"] for body in server.requests] == ["m", "free"]
+
+
+@pytest.mark.parametrize("lane", [{"tenant": "other"}, {"tenant": "busy", "priority": "high"}])
+async def test_a_run_of_another_lane_gets_the_next_permit(lane, runtime, serve):
+    server = await serve(default="Hi.")
+    await app(server.model(rate_limit=HOURS_A_CALL)).host(runtime)
+    client = Client(runtime, "test")
+    await (await client.submit("s", "Spends the limit.")).get()
+    for run in [await client.submit("s", "Busy.", tenant="busy") for _ in range(20)]:
+        await waits_for_the_limit(run, "m")
+    await allow_one(runtime, "m")  # so the busy tenant has had its share
+    await eventually(lambda: len(server.requests) == 2)
+    await waits_for_the_limit(late := await client.submit("s", "Late.", **lane), "m")
+    await allow_one(runtime, "m")
+    await eventually(lambda: len(server.requests) == 3)
+    assert server.requests[2]["messages"][-1]["content"] == "Late."
+    await late.get()
