@@ -54,6 +54,7 @@ from ._requests import Answer, Deadline, Request
 from ._runs.client.client import Client
 from ._runs.client.result import OrchestrationResult
 from ._runs.hosting.app import App
+from ._runs.hosting.schedules.schedule import Schedule
 from ._runs.stored.events import Event
 from ._runs.stored.records import AppInfo, RunStatus, Waiting
 from ._runs.stored.wire import RunEnded
@@ -121,6 +122,7 @@ __all__ = [
     "RunEnded",
     "RunFailed",
     "RunStatus",
+    "Schedule",
     "SequentialOrchestration",
     "Sleep",
     "Speak",

@@ -15,16 +15,19 @@ from ._runs.client.client import Client
 from ._runs.client.reading import beginning, forks_of, is_open, stored_events, task_of
 from ._runs.client.result import OrchestrationResult
 from ._runs.client.rollout import VersionStatus, list_versions, move_runs, set_shares
+from ._runs.client.schedules import list_schedules
 from ._runs.client.schemas import misfits
 from ._runs.client.submission import read_typed_task
 from ._runs.hosting.app import App
 from ._runs.stored.names import member_type
 from ._runs.stored.records import AppInfo
+from ._runs.stored.schedules import ScheduleStatus
 from ._telemetry.subject import ending_of, model_name, subject_of
 
 __all__ = [
     "ABANDONED",
     "Probe",
+    "ScheduleStatus",
     "VersionStatus",
     "abandon_after",
     "agents_of",
@@ -37,6 +40,7 @@ __all__ = [
     "full_name",
     "hostable_names",
     "is_open",
+    "list_schedules",
     "list_versions",
     "member_type",
     "model_name",

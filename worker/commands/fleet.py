@@ -1,4 +1,4 @@
-"""`workers`, `versions`, `dead-letters` and `doctor`."""
+"""`workers`, `versions`, `schedules`, `dead-letters` and `doctor`."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -70,6 +70,24 @@ def _shares(words: list[str]) -> dict[str, float]:
         return {name: float(number.removesuffix("%")) for name, number in (word.split("=") for word in words)}
     except ValueError:
         raise typer.BadParameter("write it as VERSION=N, such as 2.1=10.", param_hint="--share") from None
+
+
+@commands.command()
+def schedules(
+    app: Annotated[str | None, typer.Argument(metavar="APP", help="Only those of the app with this name.")] = None,
+    json: Json = False,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Show each schedule's next and latest tick, and any error."""
+    from ..inspection.schedules import show_schedules
+    from ..settings import load_settings
+
+    async def main() -> None:
+        async with load_settings(redis, namespace).runtime() as runtime:
+            await show_schedules(runtime, app, json)
+
+    run(main())
 
 
 @commands.command("dead-letters")

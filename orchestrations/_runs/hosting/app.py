@@ -12,7 +12,6 @@ from ..._agents.member import Agent
 from ..._patterns.base import Orchestration
 from ..._patterns.members import find_members
 from ..._tenants import LimitsByTenant, TenantLimits
-from ..manager.actor import ManagerActor
 from ..manager.app_code import AppCode
 from ..manager.replay_mode import Replaying
 from ..manager.work_log import WorkLogs
@@ -21,6 +20,9 @@ from ..stored.records import AppInfo
 from ..stored.transcript import Transcripts
 from ..stored.wire import Prompt, Report
 from .member import MemberActor
+from .schedules.clock import ManagerWithClock
+from .schedules.schedule import Schedule, read_schedules
+from .schedules.timetables import offer, start_clock
 
 WEEK = 7 * 24 * 3600.0
 _VERSION = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,99}")
@@ -34,6 +36,7 @@ class App:
     Args:
         actors: Plain actors for workers to host, by type: a class, or a class and its factory.
         subscriptions: Stored for those actors when a worker starts.
+        schedules: Runs that coordinators start at set times.
         retention: For how many seconds a conversation is kept after its last run ends. None is for ever.
         version: With one, a run is served only by processes of the version on which it began.
         tenant_limits: The same for every tenant, or a quick function that gives a tenant's own, or None.
@@ -46,6 +49,7 @@ class App:
         *,
         actors: Mapping[str, type[BaseAgent] | tuple[type[BaseAgent], ActorFactory]] | None = None,
         subscriptions: Iterable[Subscription] = (),
+        schedules: Iterable[Schedule] = (),
         retention: float | None = WEEK,
         version: str | None = None,
         tenant_limits: LimitsByTenant = None,
@@ -75,6 +79,7 @@ class App:
         if name in self._actors:
             raise ConfigurationError(f"The actor type {name!r} is taken by the app's own manager: rename one.")
         self._subscriptions = tuple(subscriptions)
+        self._schedules = read_schedules(schedules, self.orchestrations)
 
     async def host(self, runtime: Runtime) -> None:
         """Be the worker and the coordinator in one process."""
@@ -122,10 +127,12 @@ class App:
             AppCode(self.name, self._members, self.retention, self._tenant_limits),
             WorkLogs(runtime, cached=not isinstance(runtime, Replaying)),
         )
-        factory = partial(ManagerActor, code, Transcripts(runtime), work_logs)
+        factory = partial(ManagerWithClock, code, Transcripts(runtime), work_logs)
+        await offer(runtime, self.name, self._schedules)
         host_as_version(runtime, self.name, self.version)
-        await runtime.register_factory(self.name, factory, expected_class=ManagerActor)
+        await runtime.register_factory(self.name, factory, expected_class=ManagerWithClock)
         await self._announce(runtime)
+        await start_clock(runtime, self.name, self._schedules)
 
     def _hostable_names(self) -> list[str]:
         return [*self._agents, *self._actors]
