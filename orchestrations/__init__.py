@@ -18,6 +18,7 @@ from ._errors import (
     RunFailed,
     StepFailed,
 )
+from ._files import File
 from ._messages import ChatMessage, ToolCall, Usage
 from ._models.fallback import FallbackModel
 from ._models.limits import RateLimit
@@ -81,6 +82,7 @@ __all__ = [
     "Edge",
     "Event",
     "FallbackModel",
+    "File",
     "Finish",
     "Flow",
     "FunctionAgent",

@@ -3,8 +3,13 @@
 from typing import Any, Literal
 
 from pydantic import Field, JsonValue
+from pydantic_core import to_json
 
+from ._files import File, FoundFiles
 from ._values import Value
+
+WHOLE_RESULT = "whole_result"
+"""In the metadata of a tool result that was shortened: the id of the file that has all of it."""
 
 
 class ToolCall(Value, frozen=True):
@@ -23,6 +28,8 @@ class ChatMessage(Value, frozen=True):
     name: str | None = None
     images: tuple[str, ...] = ()
     """`https:` or `data:` URLs."""
+    # Left out of a dump when empty: the digests of submissions are made from dumps, and must stay those of release 1.0.
+    files: tuple[File, ...] = Field(default=(), exclude_if=lambda files: not files)
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     error: str | None = None
@@ -33,6 +40,20 @@ class ChatMessage(Value, frozen=True):
 
     def __str__(self) -> str:
         return self.content
+
+
+def json_message(value: Any) -> ChatMessage:
+    """A value's JSON, with its files beside the text and not in it. Raises `PydanticSerializationError`."""
+    if isinstance(value, File):
+        return ChatMessage(files=(value,))
+    found = FoundFiles()
+    text = to_json(value, context=found).decode()
+    return ChatMessage(content=text, files=tuple(found.values()))
+
+
+def shown_files(message: ChatMessage) -> tuple[File, ...]:
+    """Those that are for a model to see."""
+    return tuple(file for file in message.files if file.id != message.metadata.get(WHOLE_RESULT))
 
 
 class Usage(Value, frozen=True):

@@ -26,6 +26,7 @@ __all__ = [
     "ProcessInfo",
     "Quota",
     "blocked_actors",
+    "conditions_of",
     "cursor_of",
     "doing",
     "host_as_version",
@@ -80,6 +81,13 @@ async def blocked_actors(runtime: Runtime) -> list[AgentId]:
 async def take_over(runtime: Runtime) -> None:
     """Raise the namespace's format now, as registering an actor type would, for a host that must write first."""
     await (await runtime._connect()).take_over()
+
+
+def conditions_of(effects: Effects) -> Effects:
+    """New effects that write nothing yet, and have the conditions that `effects` has now."""
+    fresh = Effects(effects._encoder)
+    fresh._required, fresh._uncancelled = list(effects._required), list(effects._uncancelled)
+    return fresh
 
 
 def route(effects: Effects, scope: str, *, lane: str, weight: float, version: str | None, family: str) -> None:

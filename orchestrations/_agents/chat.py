@@ -30,7 +30,7 @@ class ChatAgent(Agent):
         description: What managers and other agents are told of this one.
         output_type: The answer is this model's JSON. One that does not fit is sent back, twice at most.
         max_tool_rounds: How many replies with tool calls one turn may have, before the model must answer.
-        max_result_chars: A longer tool result loses its middle.
+        max_result_chars: The model gets a longer tool result without its middle. It is kept whole, as a file.
         context_tokens: The most that a prompt may hold. Older messages are left out to keep to it.
         summarize: Whether a summary stands in for those messages, or the model that writes it.
         middleware: Outermost first.

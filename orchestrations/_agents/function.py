@@ -8,13 +8,13 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import PydanticSerializationError
 
 from runtime_core import ConfigurationError
 
 from .._callables import call
 from .._errors import describe
-from .._messages import ChatMessage
+from .._messages import ChatMessage, json_message
 from .._models.protocol import at_least
 from .._tools.context import ToolContext
 from .call_context import CallContext
@@ -27,8 +27,8 @@ from .turn import AgentTurn
 class FunctionAgent(Agent):
     """`fn(messages)` or `fn(messages, ctx)` gets the messages that the agent can see, and a `ToolContext`.
 
-    It returns text, a message, or any value with a JSON form, whose JSON is then the reply. It runs again if its
-    process dies before the turn commits, apart from what it has done in `ctx.step`.
+    It returns text, a message, a file, or any value with a JSON form, whose JSON is then the reply. It runs again if
+    its process dies before the turn commits, apart from what it has done in `ctx.step`.
 
     Args:
         retries: How often it is tried again after an exception or a timeout, before the turn fails.
@@ -56,9 +56,12 @@ class FunctionAgent(Agent):
 
     async def _respond(self, turn: AgentTurn) -> list[ChatMessage]:
         ctx = CallContext.of(turn, "function")
+        messages = turn.view.messages()
+        if any(message.files for message in messages):
+            messages = await turn.files.with_data(messages)
         for failures in count(1):
             ctx.begin_try()
-            run = partial(call, self._fn, turn.view.messages(), *([ctx] if self._takes_context else ()))
+            run = partial(call, self._fn, list(messages), *([ctx] if self._takes_context else ()))
             try:
                 result = await one_try(self.name, self._timeout, run)
                 break
@@ -67,9 +70,8 @@ class FunctionAgent(Agent):
                     raise
                 turn.emit("retry", describe(error), step="function")
             await asyncio.sleep(backoff(failures))
-        if isinstance(result, ChatMessage):
-            return [result.model_copy(update={"role": "assistant", "name": self.name})]
-        return [ChatMessage(role="assistant", name=self.name, content=_as_text(result))]
+        reply = _as_message(result).model_copy(update={"role": "assistant", "name": self.name})
+        return await turn.files.with_references([reply])
 
 
 def _takes_context(fn: Callable[..., Any]) -> bool:
@@ -81,12 +83,14 @@ def _takes_context(fn: Callable[..., Any]) -> bool:
     return False
 
 
-def _as_text(result: Any) -> str:
-    if isinstance(result, str):
+def _as_message(result: Any) -> ChatMessage:
+    if isinstance(result, ChatMessage):
         return result
+    if isinstance(result, str):
+        return ChatMessage(content=result)
     with suppress(PydanticSerializationError):
         if result is not None:  # which is more often a forgotten `return` than a reply
-            return to_json(result).decode()
+            return json_message(result)
     raise TypeError(
         f"The function returned {type(result).__name__}: return text, a ChatMessage or a value with a JSON form."
     )

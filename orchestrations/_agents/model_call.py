@@ -3,13 +3,13 @@
 import asyncio
 import random
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from runtime_core.internal import waiting_for_provider, waiting_without_slot
 
 from .._errors import ContextOverflow, ModelError, ModelRefused, describe
-from .._messages import Usage
+from .._messages import Usage, shown_files
 from .._models.fallback import FallbackModel
 from .._models.limits import Reservation
 from .._models.protocol import DEFAULT_RETRIES, Model, ModelRequest, ModelResponse
@@ -97,6 +97,12 @@ class _Call:
 
     async def run(self, request: ModelRequest, middleware: Sequence[Middleware]) -> ModelResponse:
         proceed: Callable[[ModelRequest], Awaitable[ModelResponse]] = self._wait_for_answer
+        if any(message.files for message in request.messages):
+            shown = [
+                each.model_copy(update={"files": shown_files(each)}) if each.files else each
+                for each in request.messages
+            ]
+            request = replace(request, messages=await self.turn.files.with_data(shown))
         if middleware:
             ctx = ModelContext(run_id=self.turn.run_id, agent=request.agent, metadata=self.turn.metadata)
             for each in reversed(middleware):

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from hashlib import blake2b
 
-from .._messages import ChatMessage
+from .._files import label
+from .._messages import ChatMessage, shown_files
 from .._models.protocol import Model, ModelRequest
 from .._models.text import clip
 from .middleware import Middleware
@@ -64,4 +65,5 @@ class Summaries:
 def _line(message: ChatMessage, agent: str) -> str:
     speaker = {"assistant": f"{agent}: ", "tool": "Tool result: "}.get(message.role, "")
     calls = "".join(f" (called {call.name} with {call.arguments})" for call in message.tool_calls)
-    return f"{speaker}{message.content}{calls}\n"
+    files = "".join(f" (attached: {label(file)})" for file in shown_files(message))
+    return f"{speaker}{message.content}{files}{calls}\n"

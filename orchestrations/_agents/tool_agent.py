@@ -31,7 +31,7 @@ class ToolAgent(Agent):
             if result.text.startswith("Error:"):  # not a denial, nor a call that did its work: a retry tries it again
                 turn.forget(f"{_STEP}.0")
             raise StepFailed(result.text.removeprefix("Error: "))
-        [answer] = runner.messages(_STEP, asked.tool_calls, [result.text])
+        [answer] = runner.messages(_STEP, asked.tool_calls, [result])
         return [asked, answer.model_copy(update={"metadata": {**answer.metadata, "json": result.is_json}})]
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from .._messages import ChatMessage, ToolCall
+from .._files import File, described, files_in
+from .._messages import WHOLE_RESULT, ChatMessage, ToolCall
 from .._models.text import clip, storable
 from .._tools.base import BaseTool
 from .._tools.results import JsonText
@@ -15,6 +16,7 @@ from .approvals import DENIED, NOT_REPEATED, Approval, NotAllowed
 from .member import MemberTool
 from .middleware import Middleware
 from .tool_arguments import read_arguments
+from .tool_files import keep_files, keep_whole
 from .tool_tries import Tries
 from .turn import AgentTurn, Delegation, Paused
 
@@ -28,6 +30,10 @@ class ToolResult(NamedTuple):
     failed: bool = False
     is_json: bool = False
     """Whether the tool returned something other than text."""
+    files: tuple[File, ...] = ()
+    """References."""
+    whole: str | None = None
+    """If `text` is shortened, the id of the file that has all of it."""
 
     @property
     def surprising(self) -> bool:
@@ -54,54 +60,69 @@ class ToolRunner:
                 raise result
         return [result for result in results if isinstance(result, ToolResult)]
 
-    def messages(self, step: str, calls: Sequence[ToolCall], texts: Sequence[str]) -> list[ChatMessage]:
+    def messages(self, step: str, calls: Sequence[ToolCall], results: Sequence[ToolResult]) -> list[ChatMessage]:
         """Each names its turn and step, as the call's events do."""
         return [
             ChatMessage(
                 role="tool",
                 name=self.turn.view.agent,
                 tool_call_id=call.id,
-                content=text,
-                metadata={"turn": self.turn.name, "step": f"{step}.{index}"},
+                content=result.text,
+                files=result.files,
+                metadata={"turn": self.turn.name, "step": f"{step}.{index}"}
+                | ({WHOLE_RESULT: result.whole} if result.whole else {}),
             )
-            for index, (call, text) in enumerate(zip(calls, texts, strict=True))
+            for index, (call, result) in enumerate(zip(calls, results, strict=True))
         ]
 
     async def _result(self, step: str, call: ToolCall) -> ToolResult:
         if any(signal.name == call.name for signal in self.turn.signals):
             return ToolResult("Done.")
         recorded = await self.turn.step(step, partial(self._recorded, step, call))
-        text, *flags = [recorded] if isinstance(recorded, str) else recorded  # release 1.0 recorded the text alone
-        return ToolResult(text, *flags)
+        if isinstance(recorded, str):  # release 1.0 recorded the text alone
+            return ToolResult(recorded)
+        text, failed, is_json, *rest = recorded
+        attached = rest[0] if rest else {}
+        return ToolResult(text, failed, is_json, files_in(attached), attached.get(WHOLE_RESULT))
 
     async def _recorded(self, step: str, call: ToolCall) -> Any:
-        whole, failed = await self._outcome(step, call)
+        outcome = await self._outcome(step, call)
+        # Files are stored before the step that refers to them, so no crash leaves a reference without its data.
+        files, problem = await keep_files(self.turn, step, call.name, outcome.files)
+        whole, failed = (problem, True) if problem else (outcome.text, outcome.failed)
         text = self._fitted(whole)
+        attached: dict[str, Any] = {}
         if self.longest_result is None and len(text) < len(whole):
             text, failed = f"{call.name} ran, but its result is too large to store: return a reference to it.", True
-        self.turn.emit("tool_result", text, tool=call.name, step=step, id=call.id)
-        return text, failed, isinstance(whole, JsonText)
+        elif len(text) < len(whole) and (kept := await keep_whole(self.turn, step, call.name, whole, text)):
+            files.append(kept)
+            attached[WHOLE_RESULT] = kept.id
+        if files:
+            attached["files"] = [described(file) for file in files]
+        self.turn.emit("tool_result", text, tool=call.name, step=step, id=call.id, **attached)
+        return text, failed, isinstance(whole, JsonText), *([attached] if attached else ())
 
-    async def _outcome(self, step: str, call: ToolCall) -> tuple[str, bool]:
+    async def _outcome(self, step: str, call: ToolCall) -> ToolResult:
         tool = self.tools.get(call.name)
         if tool is None:
             known = ", ".join([*self.tools, *(signal.name for signal in self.turn.signals)]) or "none"
-            return f"Error: you have no tool called {call.name!r}. Your tools are: {known}.", True
+            return ToolResult(f"Error: you have no tool called {call.name!r}. Your tools are: {known}.", True)
         try:
             arguments = read_arguments(call)
             valid = tool._validate(arguments)
         except ValueError as problem:
-            return f"Error: the arguments do not fit. {problem}", True
+            return ToolResult(f"Error: the arguments do not fit. {problem}", True)
         if isinstance(tool, MemberTool):
             if not self.turn.recorded(f"{step}.begun"):  # else the turn is being run again, to take the answer
                 await self._begin(step, call, arguments)
             answer = self.turn.need(step, Delegation(member=tool.member.name, task=valid["task"]))
-            return f"{'' if answer.approve else 'Error: '}{answer.text or ''}", not answer.approve
+            text = f"{'' if answer.approve else 'Error: '}{answer.text or ''}"
+            return ToolResult(text, not answer.approve, files=files_in(answer.arguments or {}))
         approval = Approval(self.turn, step, tool, arguments)
         try:
             await approval.obtain(valid)
         except NotAllowed as refusal:
-            return str(refusal), True
+            return ToolResult(str(refusal), True)
         if not any(
             need.startswith(f"{step}.wait.") for need in self.turn.answers or ()
         ):  # else it goes on after a wait
@@ -114,7 +135,8 @@ class ToolRunner:
             raise
         if approval.edited and self.longest_result is not None:
             text = f"{_EDITED} {json.dumps(approval.arguments, ensure_ascii=False)}.\n{text}"
-        return text, tries.failed
+        # A middleware that withholds a result must not let its files through.
+        return ToolResult(text, tries.failed, files=tuple(file for file in tries.files if file.id in text))
 
     async def _begin(self, step: str, call: ToolCall, arguments: dict[str, Any]) -> None:
         """The call is on record before it can have an effect, so no crash or cancel keeps it out of the transcript."""

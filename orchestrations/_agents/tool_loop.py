@@ -11,7 +11,7 @@ from .._errors import InvalidOutput, ModelError
 from .._messages import ChatMessage
 from .._models.output import checked_output
 from .._models.protocol import ModelRequest, ModelResponse, ToolSpec
-from .tool_calls import ToolRunner
+from .tool_calls import ToolResult, ToolRunner
 from .turn import AgentTurn
 from .window import Window
 
@@ -92,8 +92,9 @@ class ToolLoop:
                 reply = self._checked(reply)
             except ValueError as problem:
                 objection = f"Not done. {self._reject(f'model.{number}', problem)}"
-        texts = [objection if objection and c.name in signals else r.text for c, r in zip(calls, results, strict=True)]
-        answers = self.runner.messages(step, calls, texts)
+        if objection:
+            results = [ToolResult(objection) if c.name in signals else r for c, r in zip(calls, results, strict=True)]
+        answers = self.runner.messages(step, calls, results)
         last = self._rounds == self.max_rounds and not self._rejected
         self._prompt = [*self._prompt, reply, *answers, *([_LAST_ROUND] if last else ())]
         # What an overruled reply claimed must not pass for the turn's answer.

@@ -9,10 +9,12 @@ from typing import Any, TypeVar
 
 from runtime_core.internal import running
 
-from .._errors import describe
+from .._errors import NotFound, describe
+from .._files import File
 from .._messages import ToolCall
 from .._tools.base import BaseTool, ToolFailed, UnusableResult
 from .._tools.context import ToolContext
+from .._tools.results import ResultText
 from .call_context import CallContext
 from .middleware import Middleware
 from .model_call import backoff
@@ -32,6 +34,8 @@ class Tries:
     tool: BaseTool
     failed: bool = False
     """Whether the tool gave no result, whatever a middleware then made of that."""
+    files: tuple[File, ...] = ()
+    """Those that the tool returned."""
 
     async def run(self, arguments: dict[str, Any], middleware: Sequence[Middleware]) -> str:
         """What the model is told."""
@@ -47,8 +51,8 @@ class Tries:
         self.failed = True
         while True:
             try:  # afresh: a middleware may have changed the arguments, or the last try its copy
-                valid = tool._validate(arguments)
-            except ValueError as problem:
+                valid = await self.turn.files.with_data(tool._validate(arguments))
+            except (ValueError, NotFound) as problem:
                 return f"Error: the arguments do not fit. {problem}"
             ctx.begin_try()
             proceed: Callable[[], Awaitable[str]] = partial(
@@ -71,6 +75,7 @@ class Tries:
                     return f"Error: {describe(error)}"
             else:
                 self.failed = False
+                self.files = result.files if isinstance(result, ResultText) else ()
                 return result
             await asyncio.sleep(backoff(failures))
 

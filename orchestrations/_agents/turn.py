@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from hashlib import blake2b
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel, JsonValue
 from runtime_core import ConfigurationError, MessageContext, Runtime
 
 from .._callables import resolved
+from .._file_store import FileStore
 from .._models.protocol import ToolSpec
 from .._requests import Answer, Question
 from .._tenants import Lane
@@ -20,7 +22,10 @@ T = TypeVar("T")
 
 
 class Delegation(BaseModel, frozen=True):
-    """Work for a member that is used as a tool. Its answer has the result as `text`, and `approve` if it worked."""
+    """Work for a member that is used as a tool. Its answer has the result as `text`, and `approve` if it worked.
+
+    The references to the result's files, if it has any, are `arguments["files"]`.
+    """
 
     member: str
     task: str
@@ -73,6 +78,10 @@ class AgentTurn:
     prefix: str = ""
     needs: dict[str, Question | Delegation | SignalWait] = field(default_factory=dict)
     forgotten: set[str] = field(default_factory=set)
+
+    @cached_property
+    def files(self) -> FileStore:
+        return FileStore(self.runtime, self.scope)
 
     @property
     def commits(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from .._messages import ChatMessage
+from .._messages import ChatMessage, shown_files
 
 ToolHistory: TypeAlias = Literal["own", "all", "none"]
 """Whose tool calls and results of earlier turns an agent sees."""
@@ -32,9 +32,10 @@ def _labelled(message: ChatMessage) -> ChatMessage:
         return message
     parts = [message.content] if message.content else []
     parts += [f"(called {call.name} with {call.arguments})" for call in message.tool_calls]
+    parts = parts or [f"(sent {file.name or 'a file'})" for file in message.files]
     text = "\n".join(parts) or ("(failed to answer)" if message.error else "(said nothing)")
     label = f"Tool result for {message.name}" if message.role == "tool" else message.name or "Assistant"
-    return ChatMessage(role="user", content=f"{label}: {text}", images=message.images)
+    return ChatMessage(role="user", content=f"{label}: {text}", images=message.images, files=shown_files(message))
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +70,6 @@ class View:
                 shown = {(message.name, call.id) for call in calls}
                 if own and calls == message.tool_calls:
                     visible.append(line)
-                elif calls or message.content:
+                elif calls or message.content or message.files:
                     visible.append(Line(message.model_copy(update={"tool_calls": calls, "provider_data": {}})))
         return visible

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from .._files import File
 from .._messages import Usage
 from . import reasoning
+from .attachments import AUDIO_FORMATS, IMAGES, PDF, base64_of, data_url, file_name
 from .conversation import Outgoing
 from .dialect import Dialect
 from .protocol import ModelRequest
@@ -17,6 +19,8 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 
 class ChatCompletion(IncomingReply):
     path = "/chat/completions"
+    takes_from_user = (*IMAGES, PDF, *AUDIO_FORMATS)
+    takes_from_tool = ()
 
     def __init__(self, on_text: Callable[[str], None]) -> None:
         super().__init__(on_text)
@@ -104,15 +108,24 @@ def _usage(usage: dict[str, Any]) -> Usage:
     )
 
 
+def _part(file: File) -> dict[str, Any]:
+    if file.media_type in IMAGES:
+        return {"type": "image_url", "image_url": {"url": data_url(file)}}
+    if form := AUDIO_FORMATS.get(file.media_type):
+        return {"type": "input_audio", "input_audio": {"data": base64_of(file), "format": form}}
+    return {"type": "file", "file": {"filename": file_name(file), "file_data": data_url(file)}}
+
+
 def _wire(message: Outgoing, dialect: Dialect) -> dict[str, Any]:
     text = message.text
     wire: dict[str, Any] = {"role": message.role, "content": text, **message.kept}
     extras = wire.pop("calls", {})
     if message.call_id:
         wire["tool_call_id"] = message.call_id
-    if message.images:
+    if message.images or message.files:
         wire["content"] = [{"type": "text", "text": text}] if text else []
         wire["content"] += [{"type": "image_url", "image_url": {"url": url}} for url in message.images]
+        wire["content"] += map(_part, message.files)
     if message.calls:
         wire["content"] = text or None
         wire["tool_calls"] = [

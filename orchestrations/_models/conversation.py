@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any
 
+from .._files import File
 from .._messages import ChatMessage, ToolCall
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9]{9}")
@@ -19,6 +20,7 @@ class Outgoing:
     role: str
     texts: list[str]
     images: tuple[str, ...] = ()
+    files: tuple[File, ...] = ()
     calls: Sequence[ToolCall] = ()
     call_id: str = ""
     kept: dict[str, Any] = field(default_factory=dict)
@@ -37,7 +39,9 @@ def normalised(messages: Sequence[ChatMessage], origin: str, *, system_role: boo
         if role == "system" and not (system_role and last == "system"):
             role = "user"
         if role == "tool":
-            out.append(Outgoing(role, [message.content], call_id=ids.get(message.tool_call_id, "")))
+            out.append(
+                Outgoing(role, [message.content], files=message.files, call_id=ids.get(message.tool_call_id, ""))
+            )
             continue
         if role == "assistant" and last == "system":
             out.append(Outgoing("user", ["Begin."]))
@@ -49,6 +53,7 @@ def normalised(messages: Sequence[ChatMessage], origin: str, *, system_role: boo
         merged.texts.append(message.content)
         if role == "user":
             merged.images += message.images
+            merged.files += message.files
         elif role == "assistant":
             own = origin in message.provider_data
             merged.kept = message.provider_data.get(origin, {})
@@ -57,7 +62,7 @@ def normalised(messages: Sequence[ChatMessage], origin: str, *, system_role: boo
     if not out or out[-1].role in ("system", "assistant"):  # some servers would go on with the assistant's text
         out.append(Outgoing("user", ["Continue." if len(out) > 1 else "Begin."]))
     for each in out:
-        if not (any(each.texts) or each.calls or each.images):
+        if not (any(each.texts) or each.calls or each.images or each.files):
             each.texts = ["(empty)"]
     return out
 

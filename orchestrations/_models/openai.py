@@ -12,6 +12,7 @@ from runtime_core import ConfigurationError
 
 from .._errors import ContextOverflow, ModelError, ModelRefused
 from .._messages import Usage
+from .attachments import with_files_fitted
 from .chat_completions import ChatCompletion
 from .conversation import normalised
 from .crowding import room_on
@@ -214,7 +215,8 @@ class OpenAIModel:
 
     def _body(self, request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
         api, system_role = self._api_for(request, dialect), "no_system_role" not in dialect.adjustments
-        messages = normalised(request.messages, self._origins[api], system_role=system_role)
+        fitted = with_files_fitted(request.messages, self.model, api.takes_from_user, api.takes_from_tool)
+        messages = normalised(fitted, self._origins[api], system_role=system_role)
         ours = api.body(request, messages, dialect, self._stream)
         settings = self._settings if api is self._api else for_responses(self._settings)
         body = merged(ours, settings, own_format=bool(request.output_type or self._held_format(request)))

@@ -34,6 +34,9 @@ class IncomingReply(ABC):
     """It reads plain dicts: making the SDK's typed object for each chunk costs more than everything else."""
 
     path: ClassVar[str]
+    takes_from_user: ClassVar[tuple[str, ...]]
+    """The media types for which the API has a part in a user's message."""
+    takes_from_tool: ClassVar[tuple[str, ...]]
 
     def __init__(self, on_text: Callable[[str], None]) -> None:
         self.on_text = on_text

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from .._files import File
 from .._messages import Usage
+from .attachments import AUDIO_FORMATS, IMAGES, PDF, data_url, file_name
 from .conversation import Outgoing
 from .dialect import Dialect
 from .protocol import ModelRequest
@@ -15,6 +17,8 @@ _UNFINISHED = {"queued", "in_progress", "cancelled"}
 
 class Response(IncomingReply):
     path = "/responses"
+    takes_from_user = (*IMAGES, PDF)
+    takes_from_tool = (*IMAGES, PDF, *AUDIO_FORMATS)
     _speaking: int | None = None
 
     @staticmethod
@@ -78,14 +82,30 @@ class Response(IncomingReply):
             )
 
 
+def _image(url: str) -> dict[str, Any]:
+    return {"type": "input_image", "image_url": url, "detail": "auto"}
+
+
+def _part(file: File) -> dict[str, Any]:
+    if file.media_type in IMAGES:
+        return _image(data_url(file))
+    if file.media_type in AUDIO_FORMATS:
+        return {"type": "input_audio", "audio_url": data_url(file)}
+    return {"type": "input_file", "filename": file_name(file), "file_data": data_url(file)}
+
+
+def _parts(message: Outgoing) -> list[dict[str, Any]]:
+    return [{"type": "input_text", "text": message.text}, *map(_image, message.images), *map(_part, message.files)]
+
+
 def _items(message: Outgoing) -> Iterator[dict[str, Any]]:
     text = message.text
     yield from message.kept.get("reasoning", ())
     if message.role == "tool":
-        yield {"type": "function_call_output", "call_id": message.call_id, "output": text}
-    elif message.images:
-        images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in message.images]
-        yield {"type": "message", "role": message.role, "content": [{"type": "input_text", "text": text}, *images]}
+        output = _parts(message) if message.files else text
+        yield {"type": "function_call_output", "call_id": message.call_id, "output": output}
+    elif message.images or message.files:
+        yield {"type": "message", "role": message.role, "content": _parts(message)}
     elif text:
         phase = {"phase": message.kept["phase"]} if "phase" in message.kept else {}
         yield {"type": "message", "role": message.role, "content": text, **phase}

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterable
 
-from .._messages import ChatMessage
+from .._files import is_text
+from .._messages import ChatMessage, shown_files
 from .protocol import ModelRequest, ToolSpec
 
 _BYTES_PER_TOKEN = 4
@@ -18,6 +19,8 @@ def text_tokens(text: str) -> int:
 
 def message_tokens(message: ChatMessage) -> int:
     tokens = _PER_MESSAGE + text_tokens(message.content) + _PER_IMAGE * len(message.images)
+    if message.files:  # the size of a PDF or a recording says little about its tokens
+        tokens += sum(file.size // _BYTES_PER_TOKEN if is_text(file) else _PER_IMAGE for file in shown_files(message))
     for call in message.tool_calls:
         tokens += _PER_MESSAGE + text_tokens(call.name) + text_tokens(call.arguments)
     return tokens

@@ -26,4 +26,5 @@ async def read_history(team: Team) -> ChatHistory:
 
 
 def last_answer(history: Sequence[ChatMessage]) -> ChatMessage | None:
-    return next((each for each in reversed(history) if each.role == "assistant" and each.content.strip()), None)
+    answers = (each for each in reversed(history) if each.role == "assistant" and (each.content.strip() or each.files))
+    return next(answers, None)

@@ -222,7 +222,7 @@ class _ManagerDecision:
             if stop_reason == "completed" or not latest:
                 raise
             answer = ChatMessage(error=str(error))
-        if latest and not (answer.content.strip() or answer.images):
+        if latest and not (answer.content.strip() or answer.images or answer.files):
             why = answer.error or "Its reply was empty."
             self._team.emit("warning", f"The manager wrote no final answer, so the last reply stands. {why}")
             answer = latest
@@ -240,4 +240,5 @@ def _task(history: Sequence[ChatMessage]) -> ChatMessage:
     if len(parts) == 1 and parts[0].role == "user":
         return parts[0]
     images = tuple(image for part in parts for image in part.images)
-    return ChatMessage(content="\n\n".join(part.content for part in parts), images=images)
+    files = tuple(file for part in parts for file in part.files)
+    return ChatMessage(content="\n\n".join(part.content for part in parts), images=images, files=files)

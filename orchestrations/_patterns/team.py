@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar, overload
 from pydantic import BaseModel, JsonValue
 
 from .._agents.chat import ChatAgent
+from .._file_store import FileStore
 from .._messages import ChatMessage
 from .._models.protocol import Model
 
@@ -68,6 +69,8 @@ class Recording:
 
 class RecordingTeam(Team, Protocol):
     """What the driver really gives a pattern. The additions are for workflows."""
+
+    files: FileStore
 
     @property
     def recording(self) -> Recording: ...

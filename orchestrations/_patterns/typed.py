@@ -8,7 +8,7 @@ from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter
 from pydantic_core import to_json
 
 from .._errors import InvalidOutput
-from .._messages import ChatMessage
+from .._messages import ChatMessage, json_message
 from .._models.output import parse_output
 from .._models.schemas import sendable
 
@@ -71,6 +71,18 @@ def read_output(output_type: type[T], result: Any) -> T:
 
 def type_name(kind: Any) -> str:
     return kind.__name__ if isinstance(kind, type) else str(kind)
+
+
+def as_reply(author: str, result: Any) -> ChatMessage:
+    """A team's result as one message, with the files that are in it."""
+    results = result if isinstance(result, list) and result else [result]
+    if isinstance(result, str):
+        reply = ChatMessage(content=as_text(result))
+    elif all(isinstance(each, ChatMessage) for each in results):
+        reply = ChatMessage(content=as_text(result), files=tuple(file for each in results for file in each.files))
+    else:
+        reply = json_message(result)
+    return reply.model_copy(update={"role": "assistant", "name": author})
 
 
 def as_text(result: Any) -> str:

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import AsyncIterable, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from contextlib import contextmanager
+from contextvars import ContextVar
 from enum import Enum
 from functools import lru_cache
 from itertools import islice
@@ -15,14 +16,18 @@ from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from .._errors import describe
+from .._files import File, FoundFiles, described, media_type_of
 from .base import UnusableResult
 
 _MOST_ITEMS = 100_000  # of anything that is read item by item, since it may never end
+_MOST_FILES = 100
 _MOST_BINARY = 256  # bytes: enough for an id or a digest, whereas a file in escapes is of no use to a model
 # Methods by which libraries give their data. They are looked for by name, so that no library need be installed.
 _CONVERTERS = ("_asdict", "to_dicts", "to_pylist", "as_py", "tolist", "to_list", "to_dict", "as_dict")
 _SCALARS = {str, int, float, bool, type(None)}
 _MISSING = {"NAType", "NaTType"}  # in pandas
+
+_found: ContextVar[FoundFiles] = ContextVar("retinue_files_of_result")
 
 
 class _NoForm(Exception):
@@ -30,10 +35,14 @@ class _NoForm(Exception):
         super().__init__(f"a value of the type {type(value).__name__} {why}. The tool's author must {cure}.")
 
 
-class JsonText(str):
-    """The JSON of a result that was not text."""
+class ResultText(str):
+    """The text of a result, with the files that it mentions by their ids."""
 
-    __slots__ = ()
+    files: tuple[File, ...] = ()
+
+
+class JsonText(ResultText):
+    """The JSON of a result that was not text."""
 
 
 def result_text(tool: str, result: object) -> str:
@@ -41,9 +50,24 @@ def result_text(tool: str, result: object) -> str:
     if isinstance(result, str):
         return result if isinstance(result, JsonText) else str.__str__(result)
     with _reading(tool, result):
+        if isinstance(result, bytes) and (media_type := media_type_of(result)):
+            result = File(data=result, media_type=media_type)
         if isinstance(result, bytes) and (text := _from_bytes(result)) == repr(result):
             return text
-        return JsonText(json.dumps(_plain(result), ensure_ascii=False, separators=(",", ":")))
+        return _json_text(result)
+
+
+def _json_text(result: object) -> JsonText:
+    found = FoundFiles()
+    outer = _found.set(found)
+    try:
+        text = JsonText(json.dumps(_plain(result), ensure_ascii=False, separators=(",", ":")))
+    finally:
+        _found.reset(outer)
+    if len(found) > _MOST_FILES:
+        raise _NoForm(result, f"has more than {_MOST_FILES} files", "return one page of them")
+    text.files = tuple(found.values())
+    return text
 
 
 async def collected(tool: str, result: object) -> object:
@@ -81,8 +105,11 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, bytes | bytearray | memoryview):
         return _from_bytes(bytes(value))
+    if isinstance(value, File):
+        _found.get()[value.id] = value
+        return described(value)
     if isinstance(value, BaseModel) or _has(value, "__pydantic_serializer__"):
-        return to_jsonable_python(value, fallback=_plain)
+        return to_jsonable_python(value, fallback=_plain, context=_found.get())
     if (fields := _fields(value)) is not None:
         return _record(fields)
     if _has(value, "itertuples"):
@@ -167,7 +194,9 @@ def _from_bytes(data: bytes) -> str:
         return data.decode()
     except UnicodeDecodeError:
         if len(data) > _MOST_BINARY:
-            raise _NoForm(data, "is not UTF-8 text", "decode it, or save it and return where it is") from None
+            raise _NoForm(
+                data, "is not UTF-8 text", "decode it, return it as a File, or save it and return where it is"
+            ) from None
         return repr(data)
 
 

@@ -1,5 +1,6 @@
 """The JSON of the run routes. Unknown fields are refused, so that a misspelt option is not lost."""
 
+from base64 import b64decode
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field, JsonValue, StrictBool
@@ -14,11 +15,24 @@ class Body(BaseModel, extra="forbid"):
     pass
 
 
+def _from_base64(text: Any) -> bytes:
+    if not isinstance(text, str):
+        raise ValueError("a file's data is base64 text")
+    return b64decode("".join(text.split()), validate=True)
+
+
+class FileBody(Body):
+    data: Annotated[bytes, BeforeValidator(_from_base64, json_schema_input_type=str)] = Field(description="Base64.")
+    media_type: str = Field(pattern=r"^[A-Za-z0-9_.+-]{1,127}/[A-Za-z0-9_.+-]{1,127}(;.*)?$")
+    name: str | None = Field(None, max_length=255)
+
+
 class MessageBody(Body):
     role: Literal["system", "user", "assistant"] = "user"
     content: str = ""
     name: str | None = None
     images: list[Annotated[str, Field(pattern=r"^(https?://|data:image/)")]] = []
+    files: list[FileBody] = []
 
     def message(self) -> ChatMessage:
         return ChatMessage.model_validate(self.model_dump())

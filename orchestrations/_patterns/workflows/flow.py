@@ -17,7 +17,8 @@ from runtime_core import ConfigurationError, SerializationError
 from ..._agents.tool_agent import ToolAgent
 from ..._agents.turn import check_signal_name
 from ..._errors import StepFailed
-from ..._messages import ChatMessage
+from ..._files import File, described
+from ..._messages import ChatMessage, json_message
 from ..._requests import Answer
 from ..actions import Ask, Call, Speak, Wait
 from ..members import Who, name_of
@@ -84,7 +85,9 @@ class Flow:
         if (name := name_of(member)) not in self._members:
             raise ConfigurationError(f"{name!r} is not in this workflow: add it to members=.")
         messages = _as_messages(task)
-        identity = json.dumps([(each.role, each.name, each.content, each.images) for each in messages])
+        identity = json.dumps(
+            [(each.role, each.name, each.content, each.images, *map(described, each.files)) for each in messages]
+        )
         done = await self._execution.step(f"run({name})", identity, Speak(name, messages=messages))
         if done.error:
             raise StepFailed(done.error)
@@ -147,7 +150,9 @@ class Flow:
         if done.error:
             raise StepFailed(done.error)
         with suppress(NameError, TypeError, KeyError, PydanticUserError, ValidationError):  # then it stays plain data
-            return TypeAdapter(typing.get_type_hints(agent.tool)["return"]).validate_python(done.value)
+            kind = typing.get_type_hints(agent.tool)["return"]
+            is_bytes = kind is bytes and isinstance(done.value, File)
+            return done.value.data if is_bytes else TypeAdapter(kind).validate_python(done.value)
         return done.value
 
     async def ask(self, prompt: str, *, kind: Literal["input", "review", "plan"] = "input") -> Answer:
@@ -180,6 +185,9 @@ def _seconds(time: float | timedelta) -> float:
 def _as_messages(task: Any) -> list[ChatMessage]:
     if isinstance(task, ChatMessage):
         return [task]
+    with suppress(PydanticSerializationError):  # which is reported below
+        if not isinstance(task, str) and (message := json_message(task)).files:
+            return [message]
     if isinstance(task, list | tuple) and task and all(isinstance(each, ChatMessage) for each in task):
         return list(task)
     return [

@@ -9,12 +9,14 @@ import os
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from runtime_core import CodeMissing
 from runtime_core.internal import pack, unpack
 
+from ..._file_store import FileStore
 from ..._messages import ChatMessage
 from ..._requests import Answer
 from ..actions import Done
@@ -47,7 +49,7 @@ def _close_soon(execution: Execution, loop: asyncio.AbstractEventLoop) -> None:
 
 
 async def advance(
-    workflow: str, recording: Recording, begin: Begin, done: Done | None, now: float
+    workflow: str, recording: Recording, begin: Begin, done: Done | None, now: float, files: FileStore
 ) -> tuple[Execution, Progress]:
     """Start the function, or tell it of one more step. Raises `CodeMissing` if it departs from its record."""
     unseen, recording.unseen = recording.unseen, []
@@ -58,20 +60,28 @@ async def advance(
     execution: Execution = recording.live.execution
     function = None if execution.has_started else await begin()
 
-    def take(time: float, ending: Any) -> Progress:
+    async def load(ending: Any) -> Done | str:
+        """The record has references, and the function gets the files themselves."""
+        if isinstance(ending, str):
+            return ending
+        done = _loaded(ending)
+        return replace(done, value=await files.with_data(done.value, dumped=True))
+
+    def take(time: float, ending: Done | str) -> Progress:
         if isinstance(ending, str):
             assert function is not None
             return execution.start(function(execution))
-        return execution.finish_step(_loaded(ending), time)
+        return execution.finish_step(ending, time)
 
     def replay(records: list[Any]) -> None:
         for time, ending, started, cancelled in records:
             _compare(workflow, execution, take(time, ending), started, cancelled)
 
     for first in range(0, len(unseen), _AT_ONCE):
-        await _outside_any_task(partial(replay, unseen[first : first + _AT_ONCE]))
+        records = [[time, await load(ended), *rest] for time, ended, *rest in unseen[first : first + _AT_ONCE]]
+        await _outside_any_task(partial(replay, records))
     # As a copy, which is what a replay gets, and so that the function cannot change its own record.
-    progress = await _outside_any_task(partial(take, now, unpack(pack(ending, "the step's result"))))
+    progress = await _outside_any_task(partial(take, now, await load(unpack(pack(ending, "the step's result")))))
     recording.added.append([now, ending, progress.labels, progress.cancelled])
     return execution, progress
 

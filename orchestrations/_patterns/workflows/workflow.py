@@ -11,13 +11,14 @@ from runtime_core import ConfigurationError, RetinueError
 
 from ..._agents.member import Member
 from ..._errors import StepFailed
+from ..._files import File
 from ..._messages import ChatMessage
 from ..actions import Done, Finish, Steps
 from ..base import Orchestration
 from ..history import ChatHistory
 from ..options import Options
 from ..team import RecordingTeam, Team
-from ..typed import as_text, read_as, type_name
+from ..typed import as_reply, read_as, type_name
 from .execution import Execution
 from .flow import Flow
 from .replay import advance
@@ -70,9 +71,11 @@ class Workflow(Orchestration[Any, Any]):
     async def _advance(self, team: RecordingTeam, done: Done | None) -> Steps | Finish:
         async def begin() -> Callable[[Execution], Coroutine[Any, Any, Any]]:
             task, members, metadata = await self._task(team), [each.name for each in self.members], dict(team.metadata)
+            if done is None and not self._takes_messages() and any(message.files for message in task):
+                team.emit("warning", f"{self.name!r} does not get its task's files: type its task as ChatMessage.")
             return lambda execution: self._run(Flow(execution, members, self._tool_agents, metadata), task)
 
-        execution, progress = await advance(self.name, team.recording, begin, done, team.now())
+        execution, progress = await advance(self.name, team.recording, begin, done, team.now(), team.files)
         for text, data in progress.events:
             team.emit("progress", text, **data)
         if not execution.main.done():
@@ -81,7 +84,9 @@ class Workflow(Orchestration[Any, Any]):
             raise RetinueError("The workflow's function let a CancelledError out: catch it where it cancels a task.")
         result = execution.main.result()
         if result is not None and not isinstance(result, ChatMessage):  # so that a follow-up sees the answer
-            team.say(ChatMessage(role="assistant", name=self.name, content=as_text(result)))
+            [said] = await team.files.with_references([as_reply(self.name, result)])
+            team.say(said)
+            result = said if isinstance(result, File) else result
         return Finish(result)
 
     async def _run(self, flow: Flow, task: Sequence[ChatMessage]) -> Any:
@@ -95,7 +100,11 @@ class Workflow(Orchestration[Any, Any]):
             raise
 
     async def _task(self, team: RecordingTeam) -> Sequence[ChatMessage]:
-        return await (team.opening_history() if _is_messages(self._task_type) else team.task())
+        task = await (team.opening_history() if _is_messages(self._task_type) else team.task())
+        return await team.files.with_data(task) if self._takes_messages() else task
+
+    def _takes_messages(self) -> bool:
+        return _is_messages(self._task_type) or self._task_type is ChatMessage
 
     def _typed(self, task: Sequence[ChatMessage]) -> Any:
         kind, text = self._task_type, "\n\n".join(message.content for message in task)

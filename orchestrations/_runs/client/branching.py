@@ -62,6 +62,8 @@ async def fork(
     start = new_start(info=info, history=history, task=task, budget=budget, metadata=metadata, checkpoint=checkpoint)
     copy = ForkCopy(runtime, old, info, checkpoint)
     if effects := await copy.up_to_last_piece():
+        bare = [each.model_dump(exclude={"files": {"__all__": {"data"}}}) for each in (*history, *task)]
+        await copy.copy_files([checkpoint, bare], effects)
         return await create(runtime, start.model_copy(update={"info": copy.new}), effects)
     return await stored_already(runtime, info)
 

@@ -6,8 +6,10 @@ from typing import Any
 from runtime_core import Effects, Runtime
 from runtime_core.internal import log_piece
 
+from ..._file_store import ids_in
 from ..stored import names, records
 from ..stored.wire import RunInfo
+from .uploads import copy_files
 
 ABANDONED_AFTER = 600.0
 """Seconds without a further piece, after which an unfinished copy is deleted."""
@@ -25,6 +27,7 @@ class ForkCopy:
         self.new = new
         self._runtime = runtime
         self._old = old
+        self._files_seen: set[str] = set()
         self._transcript_length: int = checkpoint.get("length", 0)
         work_length = 0 if checkpoint.get("log_start") is None else checkpoint["log_length"]
         self._length = self._transcript_length + work_length
@@ -37,6 +40,7 @@ class ForkCopy:
         while True:
             piece = await self._read(copied)
             effects = self._appending(piece, copied)
+            await self.copy_files(piece, effects)
             if copied + len(piece) == self._length:
                 return effects
             if not piece:  # the original is gone
@@ -50,6 +54,12 @@ class ForkCopy:
                 break
         await self._runtime.apply(self._dropping(self._runtime.effects(), copied), new_work=False)
         return None
+
+    async def copy_files(self, stored: Any, effects: Effects) -> None:
+        """Those that `stored` mentions, under the conditions of `effects`, which are going to write it."""
+        ids = [id for id in ids_in(stored) if id not in self._files_seen]
+        if await copy_files(self._runtime, self._old, self.new, ids, effects):
+            self._files_seen.update(ids)
 
     def _log_at(self, copied: int, run: RunInfo) -> str:
         return names.TRANSCRIPT if copied < self._transcript_length else names.work_log(run.seed)

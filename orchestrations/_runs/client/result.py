@@ -12,6 +12,7 @@ from runtime_core.internal import log_reader
 from ..._budget import Budget
 from ..._callables import resolved
 from ..._errors import InvalidAnswer, NotFound, RequestClosed, RunCancelled, RunFailed
+from ..._file_store import FileStore
 from ..._messages import ChatMessage
 from ..._models.output import problems
 from ..._patterns.typed import read_output
@@ -72,6 +73,7 @@ class OrchestrationResult:
             how = "reached its deadline" if body["stop_reason"] == "deadline" else "was cancelled"
             raise RunCancelled(f"The run {self.run_id!r} {how}.", body["stop_reason"])
         result = records.read_result(await records.read_part(self._runtime, body, "result"))
+        result = await FileStore(self._runtime, self._scope).with_data(result)
         transform = self._callbacks.output_transform
         result = await resolved(transform(result)) if transform else result
         return result if as_type is None else read_output(as_type, result)
@@ -108,6 +110,7 @@ class OrchestrationResult:
         said = [entry.message for entry in entries if nested or entry.frame == ROOT]
         if unreported.may_have_any(body["state"], body):
             said += await unreported.unreported_calls(self._runtime, self._info, entries)
+        said = await FileStore(self._runtime, self._scope).with_data(said)
         await self._body()  # a deletion between two reads must not look like a short transcript
         return [message.model_copy(update={"provider_data": {}}) for message in said]
 

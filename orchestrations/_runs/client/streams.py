@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from ..._files import files_in
 from ..._messages import ChatMessage, ToolCall
 from ..stored.events import Event
 
@@ -27,7 +28,9 @@ def message_of(event: Event) -> ChatMessage | None:
         return ChatMessage(role="assistant", name=event.agent, tool_calls=(call,), metadata=metadata)
     if event.type == "tool_result":
         metadata["tool"] = data["tool"]
-        return ChatMessage(role="tool", name=event.agent, tool_call_id=id, content=event.text, metadata=metadata)
+        return ChatMessage(
+            role="tool", name=event.agent, tool_call_id=id, content=event.text, files=files_in(data), metadata=metadata
+        )
     return None
 
 

@@ -20,6 +20,7 @@ from ..._tenants import Priority
 from ..stored import names, records
 from ..stored.wire import RunInfo, Start
 from .schemas import misfits
+from .uploads import with_files_uploaded
 
 _LONGEST_ID = 512
 _PREVIEW = 200
@@ -31,7 +32,7 @@ def read_task(task: str | ChatMessage | Sequence[ChatMessage]) -> list[ChatMessa
     messages: list[Any] = list(task) if isinstance(task, list | tuple) else [task]
     if not all(isinstance(message, ChatMessage) for message in messages):
         raise ConfigurationError(f"A task is text, a ChatMessage or a list of them, not {type(task).__name__}.")
-    if not any(message.content.strip() or message.images for message in messages):
+    if not any(message.content.strip() or message.images or message.files for message in messages):
         raise ConfigurationError("The task is empty: say what the team is to do.")
     return messages
 
@@ -122,6 +123,7 @@ async def create(runtime: Runtime, start: Start, effects: Effects | None = None)
     records.put_conversation(effects, info, busy=True)
     if info.lane.name or info.version or info.conversation_id != info.run_id:  # an earlier run may have left a route
         records.put_route(effects, info)
+    start = await with_files_uploaded(runtime, start, effects)
     effects.tell(start, names.manager(info.app, info.conversation_id), mark=records.mark(info))
     return info if await runtime.apply(effects) else await stored_already(runtime, info)
 

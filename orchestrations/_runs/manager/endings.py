@@ -13,7 +13,7 @@ from ..stored.state import OTHERS, OUTSIDE, REVIEW, ROOT, Assignment
 from ..stored.wire import Answered, MemberOutcome, Signalled, TimerDue, Trigger
 from . import assigning
 from .decision import Decision
-from .replies import last_words, turn_reply
+from .replies import answer_to_caller, last_words, turn_reply
 from .team import RunningTeam
 
 _WIDE = 16
@@ -136,7 +136,7 @@ class Endings:
         self._work.remove(assignment)
         if assignment.caller:
             decision.keep_tool_calls(assignment.key, messages)
-            return self._resume(*assignment.caller, Answer(approve=not reply.error, text=reply.error or reply.content))
+            return self._resume(*assignment.caller, answer_to_caller(reply))
         for message in messages:
             decision.say(id, message)
         if not assignment.step:

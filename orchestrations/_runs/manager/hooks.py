@@ -14,6 +14,7 @@ from ..._patterns.base import Orchestration
 from ..._patterns.team import current_team
 from ..._unknown_fields import remember_unknown, with_unknown
 from ..stored.state import Frame
+from .action_files import with_files_kept
 from .team import HandOver, RunningTeam
 
 
@@ -38,7 +39,8 @@ async def call_hook(
         raise TypeError(f"{hook} of {frame.team!r} returned {action!r}: return Speak, SpeakAll, Ask, Steps or Finish.")
     if not isinstance(action, Finish):  # after which nothing reads the state
         frame.state = _saved(pattern, state, hook)
-    return action
+    kept: Action = await with_files_kept(action, team.files)
+    return kept
 
 
 def _saved(pattern: Orchestration[Any], state: BaseModel, hook: str) -> dict[str, Any]:

@@ -132,7 +132,7 @@ def _open_fork(decision: Decision, start: Start) -> Answered | None:
         if outlives_turns and request.frame in state.frames:
             decision.ask(request.question, request.frame, id, request.task, request.need)
     inputs = [id for id, each in state.requests.items() if each.question.kind == "input"]
-    if start.task and len(inputs) == 1 and not start.task[0].images:
+    if start.task and len(inputs) == 1 and not (start.task[0].images or start.task[0].files):
         return Answered(request_id=inputs[0], answer=Answer(text=start.task[0].content))
     _say_task(decision, start)
     for assignment in state.tasks.values():

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..._files import described
 from ..._messages import ChatMessage
-from ..._patterns.typed import as_text
+from ..._patterns.typed import as_reply
+from ..._requests import Answer
 from ..stored.state import Assignment, Frame
 from ..stored.transcript import Entry
 
 
 def last_words(member: str, messages: Sequence[ChatMessage]) -> ChatMessage:
     for message in reversed(messages):
-        if message.role == "assistant" and (message.content or message.error):
+        if message.role == "assistant" and (message.content or message.files or message.error):
             plain = not (message.tool_calls or message.provider_data)
             return message if plain else message.model_copy(update={"tool_calls": (), "provider_data": {}})
     return ChatMessage(role="assistant", name=member)
@@ -29,8 +31,13 @@ def turn_reply(assignment: Assignment, messages: Sequence[ChatMessage]) -> ChatM
 
 
 def team_reply(team: str, result: Any) -> ChatMessage:
-    text = result.content if isinstance(result, ChatMessage) else as_text(result)
-    return ChatMessage(role="assistant", name=team, content=text)
+    return as_reply(team, result)
+
+
+def answer_to_caller(reply: ChatMessage) -> Answer:
+    """What a member that was used as a tool gives back. See `Delegation`."""
+    files: Any = {"files": [described(file) for file in reply.files]} if reply.files else None
+    return Answer(approve=not reply.error, text=reply.error or reply.content, arguments=files)
 
 
 def outputs(entries: Sequence[Entry], id: str, frame: Frame) -> list[ChatMessage]:
@@ -38,5 +45,7 @@ def outputs(entries: Sequence[Entry], id: str, frame: Frame) -> list[ChatMessage
     return [
         message.model_copy(update={"tool_calls": (), "provider_data": {}})
         for message in said
-        if message.role == "assistant" and message.name in frame.output_from and message.content.strip()
+        if message.role == "assistant"
+        and message.name in frame.output_from
+        and (message.content.strip() or message.files)
     ]

@@ -9,6 +9,7 @@ from ..._agents.chat import ChatAgent
 from ..._agents.spending import Spending
 from ..._agents.turn import AgentTurn
 from ..._agents.view import Line, View
+from ..._file_store import FileStore
 from ..._messages import ChatMessage
 from ..._models.output import parse_output
 from ..._models.protocol import Model
@@ -33,6 +34,7 @@ class RunningTeam:
         self._decision = decision
         self._id = frame_id
         self._frame = decision.state.frames[frame_id]
+        self.files = FileStore(decision.turn.runtime, decision.scope)
 
     @property
     def members(self) -> Mapping[str, str]:

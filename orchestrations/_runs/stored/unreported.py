@@ -13,7 +13,8 @@ from typing import Any, TypeAlias
 from runtime_core import Runtime
 from runtime_core.internal import log_reader
 
-from ..._messages import ChatMessage, ToolCall
+from ..._files import File, files_in
+from ..._messages import WHOLE_RESULT, ChatMessage, ToolCall
 from ..._models.text import clip
 from . import names
 from .state import ROOT
@@ -38,6 +39,8 @@ class _Call:
     tool: str
     arguments: str
     result: str | None = None
+    files: tuple[File, ...] = ()
+    whole: str | None = None
 
     @property
     def place(self) -> _Place:
@@ -46,10 +49,13 @@ class _Call:
     def exchange(self) -> list[ChatMessage]:
         call = ToolCall(id=names.digest(*self.place)[:9], name=self.tool, arguments=self.arguments)
         metadata = {"turn": self.turn, "step": self.step, **({"interrupted": True} if self.result is None else {})}
+        metadata |= {WHOLE_RESULT: self.whole} if self.whole else {}
         content = UNKNOWN if self.result is None else self.result
         return [
             ChatMessage(role="assistant", name=self.agent, tool_calls=(call,)),
-            ChatMessage(role="tool", name=self.agent, tool_call_id=call.id, content=content, metadata=metadata),
+            ChatMessage(
+                role="tool", name=self.agent, tool_call_id=call.id, content=content, files=self.files, metadata=metadata
+            ),
         ]
 
     def line(self) -> str:
@@ -114,6 +120,8 @@ async def _begun_calls(runtime: Runtime, info: RunInfo) -> list[_Call]:
                         unnamed.setdefault(turn, []).append(place)
                 elif event["type"] == "tool_result" and place in calls:
                     calls[place].result = event.get("text", "")
+                    calls[place].files = files_in(data)
+                    calls[place].whole = data.get(WHOLE_RESULT)
                 elif event["type"] == "message" and not event["message"].get("error"):
                     # The messages of release 1.0 do not name their steps, so only this says that they were stored.
                     for stored in unnamed.pop(turn, ()):

@@ -20,9 +20,10 @@ export function speaker(colour, name, time, ...content) {
 /** The last argument is the message's event, if it has one. */
 export function said(colour, message, { time, team, data } = {}) {
   const images = message.images.length > 0 && h("span.chip", `images: ${message.images.length}`);
+  const files = (message.files ?? []).map((file) => h("span.chip", h("bdi", file.name ?? file.media_type)));
   const name = message.name ?? (message.role === "user" ? null : message.role);
   const prose = name === team ? planText : text; // a manager speaks under its team's name
-  const { card, header } = speaker(colour, name, time, message.content && prose(message.content), images);
+  const { card, header } = speaker(colour, name, time, message.content && prose(message.content), images, ...files);
   if (data?.to) header.firstChild.after(h("span", "to ", h("bdi", data.to)));
   return card;
 }
