@@ -15,6 +15,7 @@ from orchestrations import (
     Client,
     ConcurrentOrchestration,
     Edge,
+    File,
     GraphOrchestration,
     GroupChatOrchestration,
     HandoffOrchestration,
@@ -122,7 +123,20 @@ def graph(cast):
     )
 
 
+def with_files(cast):
+    def scan(ctx: ToolContext) -> list:
+        cast.note(ctx.idempotency_key, "<scanned>")
+        return ["<scanned>", File(data=b"page", media_type="image/png")]
+
+    def respond(request):
+        files = request.messages[-1].files
+        return files[0].data.decode() if files else call("scan")
+
+    return SequentialOrchestration([ChatAgent("a", model=cast.model(respond), tools=[scan]), cast.agent("b")])
+
+
 TEAMS = {
+    "files": with_files,
     "workflow": pipeline,
     "graph": graph,
     "managed beside others": lambda cast: ConcurrentOrchestration([TEAMS["selected"](cast)]),
