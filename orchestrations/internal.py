@@ -8,6 +8,7 @@ from runtime_core import ConfigurationError
 
 from ._agents.member import MemberInfo
 from ._agents.probes import Probe
+from ._files import media_type_of
 from ._patterns.drawing import draw
 from ._patterns.typed import read_as
 from ._runs.client.abandoning import ABANDONED, abandon_after
@@ -42,6 +43,7 @@ __all__ = [
     "is_open",
     "list_schedules",
     "list_versions",
+    "media_type_of",
     "member_type",
     "model_name",
     "move_runs",

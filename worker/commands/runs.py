@@ -1,6 +1,7 @@
 """Commands that start, follow and steer runs."""
 
 import math
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -38,6 +39,7 @@ def submit(
     name: Annotated[str, typer.Argument(metavar="NAME", help="app.orchestration, or the orchestration alone.")],
     task: Annotated[str | None, typer.Argument(metavar="TASK", help="What to do. - reads standard input.")] = None,
     is_object: Annotated[bool, typer.Option("--object", help="TASK is JSON, and must fit the task's type.")] = False,
+    attach: Annotated[list[Path] | None, typer.Option(metavar="PATH", help="A file for the task. Repeatable.")] = None,
     run_id: NewId = None,
     conversation: Annotated[str | None, typer.Option(metavar="ID", help="The conversation to continue.")] = None,
     metadata: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="For the tools. Repeatable.")] = None,
@@ -65,11 +67,14 @@ def submit(
         raise typer.BadParameter('--object is for a single TASK. In a batch, write {"task": {...}}.')
     if file is None and retry_failed:
         raise typer.BadParameter("--retry-failed is for a batch. For one run, use `retinue retry`.")
+    if attach and (file is not None or is_object):
+        raise typer.BadParameter("--attach is for a single TASK of text.")
     pairs = _pairs(metadata or [])
 
     async def body(client: "Client") -> Exit:
         from orchestrations.internal import check_task, registered
 
+        from ..console.attachments import with_attachments
         from ..console.following import attend
         from ..console.task_files import read_tasks, read_text
 
@@ -95,7 +100,7 @@ def submit(
             check_task(given, await registered(client, name))
         run = await client.submit(
             name,
-            given,
+            with_attachments(given, attach) if attach else given,
             run_id=run_id,
             conversation_id=conversation,
             budget=budget,

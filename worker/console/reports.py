@@ -77,6 +77,8 @@ def print_run(screen: Screen, status: RunStatus, transcript: Sequence[ChatMessag
         screen.say((message.name or message.role, "bold"))
         if message.content or message.error:
             screen.block(message.error or message.content, "red" if message.error else "")
+        for file in message.files:
+            screen.block(f"Attached: {file.name or file.id} ({file.media_type}, {file.size:,} bytes)", "dim")
         for call in message.tool_calls:
             screen.block(f"→ {call.name} {call.arguments}", "dim")
     for request in status.requests:
