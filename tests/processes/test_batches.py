@@ -68,9 +68,22 @@ def test_files_as_editors_save_them_give_the_same_tasks(tmp_path, name, lines, n
         ("t.txt", "a".encode("utf-16"), "Save it as UTF-8"),
         ("t.txt", "a".encode("utf-16-le"), "Save it as UTF-8"),
         ("t.txt", b"\n", "no tasks"),
-        ("t.csv", b"task\na", "is a table"),
+        ("t.csv", b"text\na", "is a table with no column 'task'"),
+        ("t", b"id,text\n1,a\n2,b", "columns are 'id', 'text'.*--task-column"),
+        ("t.txt", b"Tickets\n\nid\ttext\n1\ta", "columns are 'id', 'text'"),
+        ("t.csv", b"type,text\nTask,a", "no column 'task'"),
+        ("t.csv", b"id,task\n", "no tasks"),
+        ("t.csv", b"id,task\n1,a, b", "line 2: it has more cells"),
+        ("t.csv", b'id,task\n1,"a\nb"\n2,', "line 4: its 'task' is empty"),
+        ("t.csv", b'id,task\n1,"a\n2,b', "line 2: its quotes"),
+        ("t.csv", b"task,Task\na,b", "2 columns are named"),
+        ("t", b"%PDF-1.4\n1 0 obj\nendobj\n%%EOF", "is a PDF"),
+        ("t.csv", b"PK\x03\x04", "is a workbook"),
+        ("t.csv", b"<!DOCTYPE html>\n<p>Sign in</p>", "is HTML"),
+        ("t", b'["a", "b"]', "is a JSON array"),
         ("t", b'[\n{"task": "a"}\n]', "is a JSON array"),
-        ("t.jsonl", b'{"task": "a", "tone": "b"}', "line 1: 'tone'"),
+        ("t.jsonl", b'{"text": "a"}', "line 1: it has no 'task'"),
+        ("t.jsonl", b'{"task": "a", "tone": "b", "metadata": {"tone": "c"}}', "line 1: 'tone'"),
         ("t.jsonl", b'{"task": " "}', "line 1: 'task'"),
         ("t.jsonl", b'{"task": "a", "run_id": 1}\n{"task": "b", "run_id": "1"}', "line 2: line 1 has"),
     ],
@@ -79,3 +92,35 @@ def test_a_file_that_cannot_be_read_names_the_cause(tmp_path, name, content, cau
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ConfigurationError, match=cause):
         read_tasks(str(tmp_path / name))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("top", ["", "sep=|\r\n", "Open tickets||\r\n||\r\n"])
+def test_tables_as_spreadsheets_save_them_give_the_same_tasks(tmp_path, top, delimiter, encoding):
+    table = top + 'id| Text |\r\n007|"The café\'s ""big"" pot, broken;\nsend another."|\r\n||\r\n8|Where is it?|\r\n'
+    (tmp_path / "t.csv").write_bytes(table.replace("|", delimiter).encode(encoding))
+    notes = []
+    assert [(line.task.task, line.task.metadata) for line in read_tasks(f"{tmp_path}/t.csv", "text", notes.append)] == [
+        ('The café\'s "big" pot, broken;\nsend another.', {"id": "007"}),
+        ("Where is it?", {"id": "8"}),
+    ]
+    assert len(notes) == (encoding == "cp1252") + top.startswith("Open")
+
+
+@pytest.mark.parametrize(
+    "tasks", [["Hello, world", "Goodbye, moon"], ["Add 1,000", "Add 2,000"], ["[urgent] Call", '"Why', "task"]]
+)
+def test_sentences_are_not_taken_for_a_table(tmp_path, tasks):
+    (tmp_path / "t").write_text("\n".join(tasks))
+    assert [line.task.task for line in read_tasks(str(tmp_path / "t"))] == tasks
+
+
+@pytest.mark.parametrize(
+    "tasks", ["run_id,text,priority\nr,Hi.,P1\n", '{"text": "Hi.", "run_id": "r", "n": 1, "metadata": {"m": 2}}']
+)
+async def test_other_columns_and_keys_come_back_beside_the_results(desk, retinue, tasks):
+    done = await retinue("submit", "say", "--file", "-", "--task-column", "text", "--metadata", "a=b", input=tasks)
+    others = {"n": 1, "m": 2} if tasks.startswith("{") else {"run_id": "r", "priority": "P1"}
+    assert (done.json["task"], done.json["run_id"], done.json["state"]) == ("Hi.", "r", "completed")
+    assert done.json["metadata"] == {"a": "b", **others}

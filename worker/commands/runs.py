@@ -51,7 +51,10 @@ def submit(
     cost: Cost = None,
     turns: Turns = None,
     time: Time = None,
-    file: Annotated[str | None, typer.Option(metavar="PATH", help="A batch: JSON Lines, a task a line, or -.")] = None,
+    file: Annotated[str | None, typer.Option(metavar="PATH", help="A batch: CSV, TSV, JSON Lines or text.")] = None,
+    task_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A batch's column or JSON key of tasks. Default: task.")
+    ] = None,
     concurrency: Annotated[int, typer.Option(metavar="N", min=1, help="A batch's runs in flight at once.")] = 16,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Retry a batch's failed runs.")] = False,
     json: Json = False,
@@ -69,6 +72,8 @@ def submit(
         raise typer.BadParameter("--retry-failed is for a batch. For one run, use `retinue retry`.")
     if attach and (file is not None or is_object):
         raise typer.BadParameter("--attach is for a single TASK of text.")
+    if file is None and task_column is not None:
+        raise typer.BadParameter("--task-column is for a batch: give --file.")
     pairs = _pairs(metadata or [])
 
     async def body(client: "Client") -> Exit:
@@ -81,6 +86,7 @@ def submit(
         budget = _budget(tokens, cost, turns, time)
         if file is not None:
             from ..console.batches import Batch
+            from ..console.screen import Screen
 
             return await Batch(
                 client=client,
@@ -93,7 +99,7 @@ def submit(
                 priority=priority,
                 detach=detach,
                 retry_failed=retry_failed,
-            ).run(read_tasks(file))
+            ).run(read_tasks(file, task_column, Screen(stderr=True).say))
         given = read_text("-").strip() if task == "-" else task or ""
         if is_object:
             given = read_json(given, "TASK")

@@ -118,7 +118,7 @@ class Batch:
         return ids
 
     async def _result(self, line: Line, run_id: str) -> dict[str, Any]:
-        given = {"line": line.number, "task": line.task.task}
+        given = {"line": line.number, "task": line.task.task, "metadata": self._metadata(line)}
         try:
             run = await self.client.submit(
                 self.orchestration,
