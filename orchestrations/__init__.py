@@ -54,6 +54,7 @@ from ._patterns.workflows.workflow import workflow
 from ._requests import Answer, Deadline, Request
 from ._runs.client.client import Client
 from ._runs.client.result import OrchestrationResult
+from ._runs.client.sync import SyncClient
 from ._runs.hosting.app import App
 from ._runs.hosting.schedules.schedule import Schedule
 from ._runs.stored.events import Event
@@ -133,6 +134,7 @@ __all__ = [
     "StepFailed",
     "Steps",
     "StringResult",
+    "SyncClient",
     "Team",
     "TenantLimits",
     "Tool",
