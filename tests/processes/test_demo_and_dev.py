@@ -93,6 +93,27 @@ async def test_dev_heals_drains_keeps_its_data_and_leaves_nothing_behind(project
     await eventually(lambda: all_gone(family))
 
 
+async def test_dev_reloads_a_change_survives_a_broken_one_and_lets_turns_finish(project, namespace):
+    dev = await project.start("dev", "app.py", "--workers", 1, "--port", 0, ready="Everything is ready")
+    old = [psutil.Process(int(pid)) for pid in re.findall(r"(?:coordinator|worker 1) +pid (\d+)", dev.output)]
+    async with RedisRuntime(LocalRedis(project.folder / ".retinue").url, namespace=namespace) as runtime:
+        client = Client(runtime, "shop")
+        (project.folder / "worker.py").write_text("GREETING = (")
+        await dev.prints("Not reloaded")
+        await dev.prints("worker.py:1")
+        in_flight = await client.submit("greet", "Hi.")
+        await dev.prints("worker 1 │ greeting")
+
+        (project.folder / "worker.py").write_text("GREETING = 'Changed.'")
+        await dev.prints("Reloaded.")
+        (project.folder / "go").touch()
+        assert (await in_flight.get(timeout=60)).content == "Hello from my worker.py."
+        await eventually(lambda: all_gone(old))
+        assert (await (await client.submit("greet", "Hi.")).get(timeout=60)).content == "Changed."
+    dev.signal(signal.SIGINT)
+    assert await dev.wait() == 0
+
+
 async def test_dev_says_that_its_port_is_taken(project):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = await project.command("dev", "app.py", "--workers", 1, "--port", taken.getsockname()[1])

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import signal
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from importlib.util import find_spec
@@ -18,6 +17,8 @@ from ..children import Child, start_all
 from ..console.screen import Screen, command
 from ..settings import DEV_DATA, Settings
 from ..terminal import printable
+from .changes import watching
+from .supervisor import Supervisor
 
 logger = logging.getLogger("retinue.process")
 
@@ -44,8 +45,13 @@ async def develop(app: str, settings: Settings, *, redis: str | None, workers: i
             stack.push_async_callback(made.close)
             return made
 
-        hosts = {"coordinator": child("coordinator", "coordinator", app)}
-        hosts |= {f"worker {n}": child(f"worker {n}", "worker", app) for n in range(1, workers + 1)}
+        def app_hosts() -> dict[str, Child]:
+            roles = {"coordinator": "coordinator"} | {f"worker {n}": "worker" for n in range(1, workers + 1)}
+            return {label: child(label, role, app) for label, role in roles.items()}
+
+        changes = await stack.enter_async_context(watching(app))  # first, so that no edit during the start is missed
+        hosts = app_hosts()
+        reloaded = list(hosts.values())
         if find_spec("fastapi") and find_spec("uvicorn"):
             hosts["dashboard"] = child("dashboard", "serve", "--host", "127.0.0.1", "--port", _port(port, screen))
         else:
@@ -54,11 +60,9 @@ async def develop(app: str, settings: Settings, *, redis: str | None, workers: i
         if dashboard := hosts.get("dashboard"):  # so that it comes back where the browser has it
             dashboard.arguments = (*dashboard.arguments[:-1], dashboard.address.rpartition(":")[2])
 
-        signals = asyncio.Queue[None]()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+        supervisor = Supervisor(screen, reloaded, [dashboard] if dashboard else [], lambda: list(app_hosts().values()))
         await _welcome(screen, hosts, settings, url, private=not redis)
-        await _supervise(screen, list(hosts.values()), signals)
+        await supervisor.run(changes)
 
 
 def _port(asked: int | None, screen: Screen) -> str:
@@ -116,21 +120,4 @@ async def _welcome(screen: Screen, hosts: dict[str, Child], settings: Settings, 
     if private:
         namespace = f", namespace={settings.namespace!r}" if "namespace" in settings.model_fields_set else ""
         screen.say("From a script, use:", (f"RedisRuntime({url!r}{namespace})", "bold"))
-    screen.say(("Everything is ready. Ctrl-C stops it.", "green"))
-
-
-async def _supervise(screen: Screen, children: list[Child], signals: asyncio.Queue[None]) -> None:
-    async def pass_on_signals() -> None:
-        while True:
-            await signals.get()
-            for child in children:
-                child.stop()
-            with suppress(OSError):
-                screen.say("Draining: turns in flight finish first. Another Ctrl-C keeps them for the next start.")
-
-    relay = asyncio.create_task(pass_on_signals())
-    try:
-        await asyncio.gather(*(child.supervise() for child in children))
-    finally:
-        relay.cancel()
-        await asyncio.wait([relay])
+    screen.say(("Everything is ready. Changed code is reloaded, and Ctrl-C stops it.", "green"))
