@@ -30,9 +30,12 @@ def _document(stored: list[bytes]) -> StoredDocument:
 
 def _process(id: bytes, silent: int, host: list[Any]) -> ProcessInfo:
     name, types, _, slots, busy = host[:5]
-    stuck, jammed = host[6] if len(host) > 6 else (b"", False)
+    stuck, jammed, *more = host[6] if len(host) > 6 else (b"", False)
+    held_back = {type.decode(): why.decode() for type, why in dict(*more).items()}
     hosted = tuple(sorted(type.decode() for type in types))
-    return ProcessInfo(id.decode(), name.decode(), hosted, slots, busy, silent / 1000, stuck.decode(), jammed)
+    return ProcessInfo(
+        id.decode(), name.decode(), hosted, slots, busy, silent / 1000, stuck.decode(), jammed, held_back
+    )
 
 
 async def _change(changed: asyncio.Future[None]) -> None:

@@ -3,8 +3,9 @@
 from ._agents.chat import ChatAgent
 from ._agents.function import FunctionAgent
 from ._agents.member import MemberInfo
-from ._agents.middleware import Middleware, ModelContext
+from ._agents.middleware import Middleware
 from ._budget import Budget
+from ._context import ModelContext
 from ._errors import (
     ContextOverflow,
     InvalidAnswer,
@@ -62,6 +63,7 @@ from ._runs.stored.records import AppInfo, RunStatus, Waiting
 from ._runs.stored.wire import RunEnded
 from ._tenants import TenantLimits
 from ._tools.mcp import MCPServer
+from ._tools.memory import Memory
 from ._tools.tool import Tool, ToolContext, tool
 
 __all__ = [
@@ -99,6 +101,7 @@ __all__ = [
     "MagenticManagerBase",
     "MagenticOrchestration",
     "MemberInfo",
+    "Memory",
     "MessageResult",
     "Middleware",
     "Model",

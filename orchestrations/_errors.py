@@ -34,7 +34,15 @@ class RunConflict(RetinueError):
 
 
 class RequestClosed(RetinueError):
-    """Another answer, the deadline or the run's end came first."""
+    """Another answer, the deadline or the run's end came first.
+
+    `how` is `"answered"`, `"expired"`, or `"withdrawn"`, which it is for an unknown request too. `by` is who answered.
+    """
+
+    def __init__(self, *args: object, how: str = "withdrawn", by: str | None = None) -> None:
+        super().__init__(*args)
+        self.how = how
+        self.by = by
 
 
 class InvalidAnswer(RetinueError, ValueError):

@@ -21,6 +21,8 @@ class Answer(Value, frozen=True):
     approve: bool | None = None
     text: str | None = None
     arguments: dict[str, JsonValue] | None = None
+    by: str | None = Field(None, min_length=1, max_length=512)
+    """Who gave it."""
 
 
 class Deadline(Value, frozen=True, allow_inf_nan=False):
@@ -51,6 +53,10 @@ class Request(Question, frozen=True):
     app: str
     team: str
     created: float
+    conversation_id: str = ""
+    tenant: str | None = None
+    tags: dict[str, str] = Field(default_factory=dict)
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
 
 
 def check_answer(kind: RequestKind, answer: Answer) -> None:

@@ -12,6 +12,7 @@ from ._messages import Usage
 
 Priority: TypeAlias = Literal["high", "normal", "low"]
 
+MOST_RUNS = 1000
 _WEIGHTS: dict[Priority, float] = {"high": 8.0, "normal": 1.0, "low": 1 / 8}
 
 
@@ -39,7 +40,7 @@ class TenantLimits(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     in the next.
     """
 
-    runs: int | None = Field(None, ge=1, le=1000)
+    runs: int | None = Field(None, ge=1, le=MOST_RUNS)
     tokens: int | None = Field(None, ge=0)
     cost: float | None = Field(None, ge=0)
     period: float = Field(86_400.0, ge=1, le=366 * 86_400)

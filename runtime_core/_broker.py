@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from ._tickets import Answer, Ask
@@ -78,6 +78,7 @@ class Trouble(NamedTuple):
 
     stuck: str = ""
     jammed: bool = False
+    held_back: Mapping[str, str] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +87,7 @@ class ProcessInfo:
 
     A type that it hosts as a version is in `types` twice: alone, and as `type/version`.
     `stuck` says what has been in users' code for too long, if anything. If that stops all its work, it is `jammed`.
+    `held_back` has the types of which it takes no more turns for now, each with what their turns wait for.
     """
 
     id: str
@@ -96,6 +98,7 @@ class ProcessInfo:
     silent_for: float
     stuck: str = ""
     jammed: bool = False
+    held_back: Mapping[str, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)

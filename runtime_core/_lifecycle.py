@@ -6,6 +6,7 @@ import logging
 import os
 import socket
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack
 from types import TracebackType
 from typing import Any, ClassVar, Self
 
@@ -68,6 +69,7 @@ class Lifecycle:
             self._spawn,
         )
         self._declared: dict[object, Sequence[Write]] = {}
+        self._closing = AsyncExitStack()
         self._connected = False
         self._connecting = asyncio.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -133,6 +135,7 @@ class Lifecycle:
         """Stop, and close every actor object."""
         await self.stop(timeout=timeout)
         await self._instances.close()
+        await self._closing.aclose()
 
     async def _idle(self) -> bool:
         if not self._engine.claiming:

@@ -82,12 +82,16 @@ class Lookout:
                 lendable += all(each.kind == "provider" and now - each.since >= _SLOW for each in current)
                 stuck += [each for each in current if each.kind == "code" and now - each.since >= self._stuck_after][:1]
         was_stuck = self.trouble.stuck
-        self.trouble = Trouble(self._summary(stuck, now), jammed=len(stuck) >= self._slots.total)
+        self.trouble = Trouble(self._summary(stuck, now), len(stuck) >= self._slots.total, self._held_back())
         if stuck and not was_stuck:
             logger.warning("%s", self.trouble.stuck)
         self._slots.lendable = lendable
         if lendable:
             self._poll()
+
+    def _held_back(self) -> dict[str, str]:
+        permits = ((turn, each) for turn in self._slots.crowding() for each in turn.activities.current())
+        return {turn.type: str(each) for turn, each in permits if each.kind == "permit"}
 
     def _summary(self, stuck: list[Activity], now: float) -> str:
         ages: dict[str, list[float]] = {}

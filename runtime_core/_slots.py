@@ -44,6 +44,10 @@ class Slots:
         _move(turn, self._parked, self._parked_by_type, inside=parked)
         _move(turn, self._holders, self._held_by_type, inside=not (parked or turn.activities.has("call")))
 
+    def crowding(self) -> list[Turn]:
+        """The parked turns of the types that have about as many as they may, and so are hardly claimed."""
+        return [turn for turn in self._parked if 2 * self._parked_by_type[turn.type] >= self.total]
+
     def free(self) -> int:
         free, quotas = self.total - self.busy, self.quotas()
         if quotas is None:

@@ -1,5 +1,6 @@
 """What Retinue's other packages need of the core, beyond its public names. It may change in any release."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ._addresses import AgentId
@@ -25,6 +26,7 @@ __all__ = [
     "Observer",
     "ProcessInfo",
     "Quota",
+    "at_close",
     "blocked_actors",
     "conditions_of",
     "cursor_of",
@@ -104,6 +106,11 @@ def host_as_version(runtime: Runtime, type: str, version: str | None) -> None:
         runtime._instances.versions[type] = version
 
 
+def at_close(runtime: Runtime, callback: Callable[[], Awaitable[object]]) -> None:
+    """Have it awaited when the runtime is closed, after its last turn."""
+    runtime._closing.push_async_callback(callback)
+
+
 def was_interrupted(error: BaseException) -> bool:
     """Whether work ended through no fault of its own: by a cancel, a pause, a drain or a lost lease."""
     return isinstance(error, TurnInterrupted) or not isinstance(error, Exception)
@@ -117,8 +124,9 @@ def process_id(runtime: Runtime) -> str:
 def this_process(runtime: Runtime) -> ProcessInfo:
     """What `store.processes()` says of this runtime, without asking the broker."""
     engine, types = runtime._engine, tuple(sorted(runtime._instances.factories))
-    load = engine.slots, engine.busy()
-    return ProcessInfo(runtime._broker.process_id, runtime.name, types, *load, 0.0, *engine.trouble())
+    return ProcessInfo(
+        runtime._broker.process_id, runtime.name, types, engine.slots, engine.busy(), 0.0, *engine.trouble()
+    )
 
 
 async def doing(runtime: Runtime, actor: AgentId) -> tuple[str, Lasting | None]:

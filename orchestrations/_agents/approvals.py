@@ -25,6 +25,7 @@ class Approval:
     def __init__(self, turn: AgentTurn, step: str, tool: BaseTool, arguments: dict[str, Any]) -> None:
         self.arguments = arguments
         self.edited = False
+        self.by: str | None = None
         self._turn = turn
         self._step = step
         self._tool = tool
@@ -80,6 +81,7 @@ class Approval:
             answer = self._turn.need(name if number == 1 else f"{name}.edit.{number}", question)
             if not answer.approve:
                 raise NotAllowed(f"{refusal} {answer.text or ''}".strip())
+            self.by = answer.by
             if answer.arguments is None:
                 return
             try:

@@ -1,13 +1,15 @@
 """A model with instructions and tools."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from pydantic import BaseModel
 
 from runtime_core import ConfigurationError
 
+from .._callables import call
+from .._context import ModelContext
 from .._messages import ChatMessage
 from .._models.output import format_instructions
 from .._models.protocol import Model, at_least, check_model, prepare
@@ -27,6 +29,7 @@ class ChatAgent(Agent):
     """An agent that asks its model, runs the tools that it calls, and asks again until it answers.
 
     Args:
+        model, instructions: Either may be a function of the context, which is called for each turn.
         description: What managers and other agents are told of this one.
         output_type: The answer is this model's JSON. One that does not fit is sent back, twice at most.
         max_tool_rounds: How many replies with tool calls one turn may have, before the model must answer.
@@ -40,8 +43,8 @@ class ChatAgent(Agent):
         self,
         name: str,
         *,
-        model: Model,
-        instructions: str = "",
+        model: Model | Callable[[ModelContext], Model | Awaitable[Model]],
+        instructions: str | Callable[[ModelContext], str | Awaitable[str]] = "",
         description: str = "",
         tools: Iterable[Callable[..., Any] | MemberTool | MCPServer] = (),
         output_type: type[BaseModel] | None = None,
@@ -52,23 +55,25 @@ class ChatAgent(Agent):
         middleware: Iterable[Middleware] = (),
     ) -> None:
         super().__init__(name, description)
-        check_model(model, f"The agent {name!r}")
+        self._choose_model = model if _is_function(model) else None
+        if not self._choose_model:
+            check_model(model, f"The agent {name!r}")
         if not isinstance(summarize, bool):
             check_model(summarize, f"summarize= of the agent {name!r}")
-        if not isinstance(instructions, str):
+        if not (isinstance(instructions, str) or _is_function(instructions)):
             raise ConfigurationError(f"The instructions of {name!r} are text, not a {type(instructions).__name__}.")
         if not (isinstance(tools, Iterable) and isinstance(middleware, Iterable)):
             raise ConfigurationError(f"The agent {name!r} takes its tools and its middleware as lists.")
         at_least(1, max_tool_rounds=max_tool_rounds, max_result_chars=max_result_chars, context_tokens=context_tokens)
         if output_type:
             format_instructions(output_type)
-        self.model = model
-        self.instructions = instructions
+        self.model: Any = model
+        self.instructions: Any = instructions
         self.output_type = output_type
         self.max_tool_rounds = max_tool_rounds
         self.max_result_chars = max_result_chars
         self.context_tokens = context_tokens
-        self._summarizer = (model if summarize else None) if isinstance(summarize, bool) else summarize
+        self._summarize = summarize
         self._middleware = tuple(middleware)
         if not all(isinstance(each, Middleware) for each in self._middleware):
             raise ConfigurationError(f"The middleware of {name!r} must be instances of Middleware subclasses.")
@@ -92,8 +97,8 @@ class ChatAgent(Agent):
 
     def _prepare(self) -> None:
         prepare(self.model)
-        if self._summarizer:
-            prepare(self._summarizer)
+        if not isinstance(self._summarize, bool):
+            prepare(self._summarize)
         for server in self._servers:
             server._prepare()
 
@@ -108,19 +113,35 @@ class ChatAgent(Agent):
         if clash := signals & tools.keys():
             raise ConfigurationError(f"The team has its own tool {min(clash)!r}: rename that of {self.name!r}.")
         output_type = turn.output_type or self.output_type
-        summaries = Summaries(turn, self._summarizer, self._middleware) if self._summarizer else None
-        window = Window(turn, self.model, self._middleware, self.context_tokens, summaries)
+        model, instructions = await self._for_this_run(turn.context)
+        summarizer = model if self._summarize is True else self._summarize
+        summaries = Summaries(turn, summarizer, self._middleware) if summarizer else None
+        window = Window(turn, model, self._middleware, self.context_tokens, summaries)
         runner = ToolRunner(turn, tools, self._middleware, self.max_result_chars)
         loop = ToolLoop(turn, window, runner, specs, output_type, self.max_tool_rounds)
-        return await loop.run(self._opening(turn, output_type, of_servers))
+        return await loop.run(self._opening(turn, output_type, [instructions, *of_servers]))
+
+    async def _for_this_run(self, ctx: ModelContext) -> tuple[Model, str]:
+        model, instructions = self.model, self.instructions
+        if self._choose_model:
+            check_model(model := await call(model, ctx), f"The function that gives {self.name!r} its model")
+        if callable(instructions) and not isinstance(instructions := await call(instructions, ctx), str):
+            raise ConfigurationError(
+                f"The instructions of {self.name!r} are text, not a {type(instructions).__name__}."
+            )
+        return model, instructions
 
     def _opening(
-        self, turn: AgentTurn, output_type: type[BaseModel] | None, of_servers: Sequence[str]
+        self, turn: AgentTurn, output_type: type[BaseModel] | None, instructions: Sequence[str]
     ) -> list[ChatMessage]:
         form = format_instructions(output_type) if output_type else ""
-        system = "\n\n".join(filter(None, (self.instructions, *of_servers, turn.instructions, form)))
+        system = "\n\n".join(filter(None, (*instructions, turn.instructions, form)))
         seen = turn.view.for_model()
         return [ChatMessage(role="system", content=system), *seen] if system else seen
+
+
+def _is_function(given: object) -> bool:
+    return callable(given) and not (isinstance(given, type) or hasattr(given, "complete"))
 
 
 def _as_tool(given: Callable[..., Any] | MemberTool) -> BaseTool | MemberTool:

@@ -50,7 +50,7 @@ class FunctionAgent(Agent):
         at_least(0, retries=retries)
         at_least(0.001, timeout=timeout)
         self._fn = fn
-        self._takes_context = _takes_context(fn)
+        self._takes_context = takes_context(fn)
         self._retries = retries
         self._timeout = timeout
 
@@ -74,7 +74,7 @@ class FunctionAgent(Agent):
         return await turn.files.with_references([reply])
 
 
-def _takes_context(fn: Callable[..., Any]) -> bool:
+def takes_context(fn: Callable[..., Any]) -> bool:
     """A second parameter with a default is the function's own, unless its type says otherwise."""
     with suppress(ValueError, IndexError):  # a built-in may have no signature
         second = list(inspect.signature(fn).parameters.values())[1]

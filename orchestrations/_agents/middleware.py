@@ -1,20 +1,11 @@
 """Users' code around an agent's model calls and tool calls."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from pydantic import JsonValue
-
+from .._context import ModelContext
 from .._models.protocol import ModelRequest, ModelResponse
 from .._tools.context import ToolContext
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ModelContext:
-    run_id: str
-    agent: str
-    metadata: Mapping[str, JsonValue]
 
 
 class Middleware:

@@ -8,13 +8,14 @@ from functools import partial
 
 from runtime_core.internal import waiting_for_provider, waiting_without_slot
 
-from .._errors import ContextOverflow, ModelError, ModelRefused, describe
+from .._context import ModelContext
+from .._errors import BudgetExceeded, ContextOverflow, ModelError, ModelRefused, describe
 from .._messages import Usage, shown_files
 from .._models.fallback import FallbackModel
 from .._models.limits import Reservation
 from .._models.protocol import DEFAULT_RETRIES, Model, ModelRequest, ModelResponse
 from .deltas import Deltas
-from .middleware import Middleware, ModelContext, holds_text
+from .middleware import Middleware, holds_text
 from .probes import probes
 from .turn import AgentTurn
 
@@ -104,9 +105,8 @@ class _Call:
             ]
             request = replace(request, messages=await self.turn.files.with_data(shown))
         if middleware:
-            ctx = ModelContext(run_id=self.turn.run_id, agent=request.agent, metadata=self.turn.metadata)
             for each in reversed(middleware):
-                proceed = partial(_through, each, ctx, proceed)
+                proceed = partial(_through, each, self.turn.context, proceed)
         response = await proceed(request)
         if response.usage is self.spent:
             return response
@@ -117,7 +117,6 @@ class _Call:
             return await self._until_answered(request)
 
     async def _until_answered(self, request: ModelRequest) -> ModelResponse:
-        await self.turn.spending.check_budget()
         hopeful = list(self.model.models) if isinstance(self.model, FallbackModel) else [self.model]
         final: list[ModelError] = []
         failures = 0
@@ -142,6 +141,7 @@ class _Call:
             await asyncio.sleep(max(waits, default=0))
 
     async def _limited(self, model: Model, request: ModelRequest, tries: int) -> ModelResponse:
+        await self.turn.spending.check_budget()
         limit = getattr(model, "rate_limit", None)
         if limit is None:
             response = await self._attempt(model, request)
@@ -150,7 +150,11 @@ class _Call:
             async with waiting_without_slot(f"the rate limit {limit.name or _name(model)!r}"):
                 await reservation.wait()
             try:
+                await self.turn.spending.check_budget()  # again: others have been spending meanwhile
                 response = await self._attempt(model, request)
+            except BudgetExceeded:
+                await reservation.settle(0)
+                raise
             except ModelError as error:
                 if error.status:  # turned away, so no token was read
                     await reservation.settle(0)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from runtime_core import ConfigurationError, MessageContext, Runtime
 
@@ -12,7 +13,7 @@ from .._errors import BudgetExceeded
 from .._messages import Usage
 from .._tenants import Allowance
 
-_SPENT = "spent"
+BY_DAY, _SPENT = "usage", "spent"
 _CLOCK_DRIFT = 600.0  # seconds for which a period's counters outlast it
 
 
@@ -37,6 +38,8 @@ class Spending:
     already_counted: Sequence[str] = ()
     """Steps that release 1.0 counted in the manager's state."""
     allowance: Allowance | None = None
+    tenant_scope: str | None = None
+    """Where its tenant's usage is counted, by day."""
     _uncommitted: Usage | None = None
     _expiring: str = ""
     """A scope of the allowance that is known to have its timer for deletion."""
@@ -59,8 +62,9 @@ class Spending:
 
     def check_prices(self, usage: Usage) -> None:
         if self.needs_prices and usage.cost is None and usage.model_calls:
+            whose = "The run" if self.budget and self.budget.cost is not None else "The run's tenant"
             raise ConfigurationError(
-                f"The run has a cost budget, but the model of {self.agent!r} has no prices: pass it prices=."
+                f"{whose} has a cost budget, but the model of {self.agent!r} has no prices: pass it prices=."
             )
 
     async def count_in_step(self, usage: Usage) -> None:
@@ -80,6 +84,8 @@ class Spending:
     def _add(self, usage: Usage) -> None:
         effects, amounts = self.ctx.effects, usage.model_dump(exclude_defaults=True)
         effects.add(self.scope, self.counters, self.agent, amounts)
+        if self.tenant_scope:
+            effects.add(self.tenant_scope, BY_DAY, datetime.now(UTC).date().isoformat(), amounts)
         if self.allowance and amounts:
             scope, left = self.allowance.current()
             effects.add(scope, _SPENT, "", amounts)

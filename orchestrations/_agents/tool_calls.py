@@ -127,7 +127,7 @@ class ToolRunner:
             need.startswith(f"{step}.wait.") for need in self.turn.answers or ()
         ):  # else it goes on after a wait
             await self._begin(step, call, approval.arguments)
-        tries = Tries(self.turn, step, call, tool)
+        tries = Tries(self.turn, step, call, tool, approval.by)
         try:
             text = await tries.run(approval.arguments, self.middleware)
         except Paused:

@@ -32,6 +32,7 @@ class Tries:
     step: str
     call: ToolCall
     tool: BaseTool
+    approved_by: str | None
     failed: bool = False
     """Whether the tool gave no result, whatever a middleware then made of that."""
     files: tuple[File, ...] = ()
@@ -39,7 +40,7 @@ class Tries:
 
     async def run(self, arguments: dict[str, Any], middleware: Sequence[Middleware]) -> str:
         """What the model is told."""
-        ctx = CallContext.of(self.turn, self.step)
+        ctx = CallContext.of(self.turn, self.step, self.approved_by)
         proceed: Callable[[dict[str, Any]], Awaitable[str]] = partial(self._until_done, ctx)
         for each in reversed(middleware):
             proceed = partial(_through, each, self.tool.name, ctx, proceed)

@@ -6,11 +6,12 @@ from functools import cached_property
 from hashlib import blake2b
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel
 
 from runtime_core import ConfigurationError, MessageContext, Runtime
 
 from .._callables import resolved
+from .._context import ModelContext
 from .._file_store import FileStore
 from .._models.protocol import ToolSpec
 from .._requests import Answer, Question
@@ -62,7 +63,8 @@ class AgentTurn:
     view: View
     lane: Lane
     spending: Spending
-    metadata: Mapping[str, JsonValue]
+    app: str
+    context: ModelContext
     emit: Callable[..., None]
     """`emit(type, text="", *, attempt=None, **data)` adds an event now."""
     instructions: str = ""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeAlias, Unpack
 from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, JsonValue, TypeAdapter
@@ -117,7 +117,10 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
         budget: Budget | None = None,
         metadata: Mapping[str, JsonValue] | None = None,
         tenant: str | None = None,
+        tags: Mapping[str, str] | None = None,
         priority: Priority = "normal",
+        if_busy: Literal["reject", "queue", "interrupt"] = "reject",
+        delay: float = 0.0,
     ) -> "OrchestrationResult":
         """Start a run, and return at once. The callbacks among the options run while `get()` waits."""
         from .._runs.hosting.invoke import invoke
@@ -135,7 +138,10 @@ class Orchestration(Member, ABC, Generic[TIn, TOut]):
             budget=budget,
             metadata=metadata,
             tenant=tenant,
+            tags=tags,
             priority=priority,
+            if_busy=if_busy,
+            delay=delay,
         )
 
     @cached_property

@@ -9,6 +9,7 @@ from orchestrations import (
     ChatAgent,
     Client,
     FunctionAgent,
+    RateLimit,
     RunConflict,
     RunFailed,
     TenantLimits,
@@ -16,7 +17,7 @@ from orchestrations import (
     workflow,
 )
 from orchestrations.testing import ScriptedModel
-from runtime_core import ConfigurationError
+from runtime_core import ConfigurationError, Limits
 from tests.runs.cast import Judged, Till, adds, asked, chain, panel, reaches, text
 from tests.support.waiting import eventually
 
@@ -206,3 +207,63 @@ async def test_the_counters_of_a_period_are_deleted_after_it(host, runtime, monk
 def test_periods_count_from_the_epoch(monkeypatch, now, scope, left):
     monkeypatch.setattr(_tenants.time, "time", lambda: now)
     assert _tenants.Allowance(scope="t:", tokens=1, cost=None, period=3600).current() == (scope, left)
+
+
+async def test_a_run_with_a_seat_starts_nothing_after_its_cancel(redis_runtime):
+    spoke, turnstile = [], Turnstile()
+    app = App("test", [chain(turnstile.agent, adds("next", spoke))], tenant_limits=TenantLimits(runs=1))
+    await app.host_agents(worker := await redis_runtime())
+    await app.host_managers(coordinator := await redis_runtime())
+    run = await Client(worker).submit("s", "x", tenant="acme")
+    await turnstile.has_begun(1)
+    await coordinator.close()
+    await run.cancel()
+    await eventually(lambda: not turnstile.at_work)
+    await app.host_managers(worker)
+    await reaches(run, "cancelled")
+    assert spoke == []
+
+
+async def test_a_coordinator_without_the_limit_obeys_that_of_the_runs_version(redis_runtime):
+    turnstile = Turnstile()
+    await App("test", [chain(turnstile.agent)], version="1").host(await redis_runtime())
+    await App("test", [chain(turnstile.agent)], version="2", tenant_limits=TenantLimits(runs=2)).host(
+        await redis_runtime()
+    )
+    client = Client(await redis_runtime())
+    runs = [await client.submit("s", "x", tenant="acme") for _ in range(30)]
+    await waits_for_seat(runs[-1])
+    for done in range(1, 31):
+        await turnstile.has_begun(min(done + 1, 30))
+        turnstile.let_go(1)
+    assert ({await text(run) for run in runs}, turnstile.most) == ({"done"}, 2)
+
+
+async def test_a_run_that_is_too_large_to_keep_leaves_its_seat(make_runtime):
+    runtime = await make_runtime(limits=Limits(state_size=10_000))
+    team = panel(FunctionAgent("long", lambda messages: messages[-1].content * 1000), Till().clerk())
+    await App("test", [team, chain(adds("a"), name="short")], tenant_limits=TenantLimits(runs=1)).host(runtime)
+    await reaches(await Client(runtime).submit("s", "x" * 50, tenant="acme"), "failed")
+    assert await text(await Client(runtime).submit("short", "x", tenant="acme")) == "x+a"
+
+
+async def test_calls_that_waited_for_a_rate_limit_do_not_start_once_the_tenant_has_spent_all(host):
+    model = ScriptedModel(default="Fine.")
+    model.rate_limit = RateLimit(requests_per_minute=600)
+    client = await host(chain(ChatAgent("a", model=model)), tenant_limits=TenantLimits(tokens=1))
+    runs = await asyncio.gather(*(client.submit("s", "x", tenant="acme") for _ in range(25)))
+    ends = await asyncio.gather(*(run.get(timeout=60) for run in runs), return_exceptions=True)
+    assert ends[-1].stop_reason == "tenant_budget"
+    assert len(model.requests) == sum(not isinstance(end, RunFailed) for end in ends) < 25
+
+
+async def test_a_run_that_is_in_line_behind_a_rate_limits_waiters_says_so(make_runtime):
+    model = ScriptedModel(default="Fine.")
+    model.rate_limit = RateLimit(requests_per_minute=1)
+    await App("test", [chain(ChatAgent("a", model=model))]).host(runtime := await make_runtime(concurrency=2))
+    last = [await Client(runtime).submit("s", "x") for _ in range(10)][-1]
+
+    async def check():
+        return (await last.status()).waiting_for
+
+    assert (await eventually(check)).startswith("a is in line behind turns that have")

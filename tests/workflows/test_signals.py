@@ -26,8 +26,6 @@ async def test_early_signals_are_kept_in_order_and_an_id_makes_a_repeat_harmless
     [warning] = [event.text async for event in run.events() if event.type == "warning"]
     assert warning.endswith("signals: unheard.")
     await run.signal("item", {"n": 1}, id="first")
-    with pytest.raises(RunConflict, match="another value"):
-        await run.signal("item", {"n": 2}, id="first")
     with pytest.raises(RunConflict, match="has ended"):
         await run.signal("item", 3)
 

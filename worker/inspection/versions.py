@@ -23,10 +23,13 @@ async def change_versions(
 async def show_versions(runtime: Runtime, app: str | None, moved: tuple[int, int] | None, json: bool) -> None:
     versions, screen = await list_versions(runtime, app), Screen()
     if json:
-        counts = {"moved": moved[0], "at_work": moved[1]} if moved else {}
+        counts = {"moved": moved[0], "stayed": moved[1]} if moved else {}
         return print_json({"versions": [version._asdict() for version in versions], **counts})
     if moved:
-        screen.say(f"Moved {moved[0]} run(s).", f"{moved[1]} stay, since they are at work." if moved[1] else "")
+        screen.say(
+            f"Moved {moved[0]} run(s).",
+            f"{moved[1]} stay: they are at work, or that version lacks their team." if moved[1] else "",
+        )
     if not versions:
         return screen.say("No app here has a version: give it one with App(version=).")
     screen.table(("APP", "VERSION", "NEW RUNS", "COORDINATORS", "WORKERS", "UNFINISHED"), map(_row, versions))

@@ -32,7 +32,8 @@ async def retry(runtime: Runtime, body: Mapping[str, Any], run_id: str | None, b
     )
     effects = runtime.effects()
     effects.require(names.CONVERSATION, old.conversation_id, {"_run": old.run_id})
-    return await create(runtime, new_start(info=info, budget=budget), effects)
+    metadata = await records.read_part(runtime, body, "metadata")
+    return await create(runtime, new_start(info=info, budget=budget, metadata=metadata), effects)
 
 
 async def fork(
@@ -71,7 +72,7 @@ async def fork(
 async def _like(runtime: Runtime, old: RunInfo, run_id: str, conversation_id: str) -> dict[str, Any]:
     """The fields that a new run has from the old one, with its own ids."""
     version = await version_to_go_on_with(runtime, old.app, old.version, conversation_id)
-    same = old.model_dump(include={"app", "orchestration", "tenant", "priority"})
+    same = old.model_dump(include={"app", "orchestration", "tenant", "tags", "priority"})
     return {**same, "run_id": run_id, "conversation_id": conversation_id, "version": version}
 
 

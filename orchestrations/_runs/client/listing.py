@@ -1,4 +1,4 @@
-"""Pages of runs, the newest first."""
+"""Pages of runs, the newest first, and of requests, the oldest first."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -8,9 +8,11 @@ from typing import TypeAlias
 from runtime_core import Page, Runtime
 from runtime_core.internal import Document, blocked_actors, cursor_of
 
+from ..._requests import Request
 from ..stored import names
 from ..stored.records import RunStatus, State
 from .catalog import app_names
+from .searching import LOOKED_AT, matching
 from .status import all_documents, statuses
 
 _MOST_LOOK_UPS = 500  # with more conversations to look up, going through the unfinished runs finds a page sooner
@@ -20,19 +22,33 @@ _Source: TypeAlias = Callable[[str | None, int], Awaitable[Page[Document]]]
 
 
 async def list_runs(
-    runtime: Runtime, tags: Mapping[str, str], state: State | None, after: str | None, limit: int
+    runtime: Runtime, tags: Mapping[str, str], state: State | None, words: list[str], after: str | None, limit: int
 ) -> Page[RunStatus]:
+    if words or state == "blocked":
+        await runtime.store.documents(names.RUN, {"conversation": ""}, after=after, limit=limit)  # checks those two
     source: _Source = partial(_stored, runtime, {**tags, "state": state} if state else tags)
     if state == "blocked":  # which is never stored: a run that cannot take a turn cannot write that either
-        await runtime.store.documents(names.RUN, {"conversation": ""}, after=after, limit=limit)  # checks those two
         source = await _maybe_blocked(runtime, {**tags, "_ended": "no"})
     found: list[RunStatus] = []
     while True:
-        page = await source(after, limit - len(found))
+        if words:
+            page = await matching(runtime, await source(after, LOOKED_AT), words, limit)
+        else:
+            page = await source(after, limit - len(found))
         current = await statuses(runtime, [document.body for document in page.items])
         found += [status for status in current if state in (None, status.state)]
-        if not (after := page.next) or len(found) == limit:
+        if not (after := page.next) or len(found) == limit or words:
             return Page(found, after)
+
+
+async def list_requests(
+    runtime: Runtime, tags: Mapping[str, str], words: list[str], after: str | None, limit: int
+) -> Page[Request]:
+    page = await runtime.store.documents(names.REQUEST, tags, after=after, limit=limit)
+    if words:
+        looked_at = await runtime.store.documents(names.REQUEST, tags, after=after, limit=LOOKED_AT)
+        page = await matching(runtime, looked_at, words, limit)
+    return Page([Request.model_validate(document.body) for document in page.items], page.next)
 
 
 async def _stored(runtime: Runtime, tags: Mapping[str, str], after: str | None, limit: int) -> Page[Document]:

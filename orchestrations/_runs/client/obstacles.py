@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from runtime_core import AgentId, Runtime
 from runtime_core.internal import ProcessInfo, doing
 
-from ..stored import names
+from ..stored import names, seats
 from ..stored.records import RunStatus
 from .versions import version_hosted_by
 
@@ -51,8 +51,12 @@ async def find_obstacle(
     if status.app not in hosted:
         text = f"No coordinator hosts the app {app}: start `retinue coordinator`{or_move}."
         return Obstacle(text, of_coordinator=True)
+    if status.state == "queued" and await runtime.store.document(names.IN_LINE, status.run_id):
+        return Obstacle("It waits in line for its conversation.")
     if body.get("wants_seat"):
-        return Obstacle("Its tenant has as many runs at work as the app allows.")
+        held = await runtime.store.documents(names.SEAT, seats.tags(status.app, status.tenant or ""), limit=_NAMED)
+        if holders := ", ".join(seat.id for seat in held.items):
+            return Obstacle(f"Its tenant has as many runs at work as the app allows, such as {holders}.")
     actors = [*members, ("Its manager", manager)]
     delays = await asyncio.gather(*(_delay(runtime, name, actor, processes) for name, actor in actors))
     return Obstacle(" ".join(list(dict.fromkeys(filter(None, delays)))[:_NAMED]) or None)
@@ -65,6 +69,8 @@ async def _delay(runtime: Runtime, name: str, actor: AgentId, processes: Sequenc
     jammed = hosts[0] if hosts and all(host.jammed for host in hosts) else None
     if lasting:
         return f"{name} has {lasting}." + (f" Its process, {jammed.name}: {jammed.stuck}" if jammed else "")
+    if not holder and hosts and all(actor.type in host.held_back for host in hosts):
+        return f"{name} is in line behind turns that have {hosts[0].held_back[actor.type]}."
     return f"{name} waits for the process {jammed.name}. {jammed.stuck}" if jammed else ""
 
 

@@ -121,15 +121,18 @@ class OrchestrationResult:
         approve: bool | None = None,
         text: str | None = None,
         arguments: Mapping[str, JsonValue] | None = None,
+        by: str | None = None,
     ) -> None:
         """Close a request. Of several answers, from any processes, exactly one succeeds.
+
+        `by` says who answers, for the run's events, its tool's `approved_by` and the export.
 
         Raises:
             RequestClosed: Something else closed it first, or this run never had it.
             InvalidAnswer: See `Answer` for what each kind takes. Edited `arguments` must fit the tool.
         """
         try:
-            answer = Answer.model_validate({"approve": approve, "text": text, "arguments": arguments})
+            answer = Answer.model_validate({"approve": approve, "text": text, "arguments": arguments, "by": by})
         except ValidationError as error:
             raise InvalidAnswer(f"That is no answer. {problems(error)}.") from None
         request = await self._runtime.store.document(names.REQUEST, request_id) if is_id(request_id) else None
@@ -137,21 +140,27 @@ class OrchestrationResult:
             check_answer(request.body["kind"], answer)
             _check_edit(request.body, answer.arguments)
             info, effects = self._info, self._runtime.effects()
-            effects.require(names.REQUEST, request_id, {"run": self.run_id})
             records.require_live(effects, info)
-            effects.delete_document(names.REQUEST, request_id)
-            manager = names.manager(info.app, info.conversation_id)
-            effects.tell(Answered(request_id=request_id, answer=answer), manager, mark=records.mark(info))
+            records.close_request(
+                effects, info, Answered(request_id=request_id, answer=answer), mark=records.mark(info)
+            )
             if await self._runtime.apply(effects, new_work=False):
                 return
-        raise RequestClosed(
-            f"The run {self.run_id!r} has no open request {request_id!r}: it was answered, expired or withdrawn."
-        )
+        raise await self._why_closed(request_id)
+
+    async def _why_closed(self, request_id: str) -> RequestClosed:
+        closing = await self._runtime.store.document(names.ANSWER, request_id) if is_id(request_id) else None
+        text = f"The run {self.run_id!r} has no open request {request_id!r}"
+        if closing is None or closing.body["run"] != self.run_id:
+            return RequestClosed(f"{text}: it was withdrawn, or never made.")
+        how, by = closing.body["how"], closing.body["by"]
+        said = "it has expired" if how == "expired" else f"it was answered{f' by {by!r}' if by else ''}"
+        return RequestClosed(f"{text}: {said}.", how=how, by=by)
 
     async def signal(self, name: str, value: Any = None, *, id: str | None = None) -> None:
         """Give a JSON value to the run's next `flow.wait` or `ctx.wait` with this name. It is kept until then.
 
-        A second signal with the same name and `id` is the same signal, so that it is safe to repeat.
+        A second signal with the same name and `id` is the same signal, whatever its value, so it is safe to repeat.
 
         Raises:
             RunConflict: The run has completed or been cancelled. A failed one keeps the signal for its retry.
@@ -160,6 +169,10 @@ class OrchestrationResult:
 
     async def cancel(self) -> bool:
         """Stop the run's work now. False if it had ended or been cancelled already."""
+        if await self._runtime.store.document(names.IN_LINE, self.run_id):
+            records.cancel_in_line(effects := self._runtime.effects(), self._info)
+            if await self._runtime.apply(effects, new_work=False):
+                return True
         effects = self._runtime.effects()
         records.cancel(effects, self._info, "cancelled")
         # The manager withdraws them too, but there may be no coordinator for a long time.

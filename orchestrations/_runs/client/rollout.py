@@ -66,7 +66,7 @@ async def set_shares(runtime: Runtime, app: str, shares: Mapping[str, float]) ->
 
 
 async def move_runs(runtime: Runtime, app: str, source: str, target: str) -> tuple[int, int]:
-    """Returns how many runs have moved, and how many stay because they are at work on hosts of their version."""
+    """Returns how many runs have moved, and how many stay: they are at work, or the target lacks their team."""
     if source in (NO_VERSION, target):
         raise ConfigurationError("Runs move from one version to another. Those without one are served by any.")
     old, new = await _known(runtime, app, source), await _known(runtime, app, target)
@@ -98,7 +98,8 @@ async def _move(runtime: Runtime, conversation: Document, old: Version, new: Ver
     if run is None or run.body["state"] in records.ENDS:
         return None
     [status] = await statuses(runtime, [run.body])
-    if old.is_hosted and status.active and status.state != "blocked":
+    at_work = old.is_hosted and status.active and status.state != "blocked"
+    if at_work or status.orchestration not in new.info.orchestrations:
         return False
     info = RunInfo.model_validate({**run.body["info"], "version": new.info.version})
     effects = runtime.effects()

@@ -16,7 +16,8 @@ _FORMATS = {"date": date, "date-time": datetime, "time": time, "duration": timed
 def misfits(schema: Mapping[str, Any], value: Any, name: str, also_known: Mapping[str, Any] | None = None) -> str:
     """Why `value`, which is called `name`, does not fit; or nothing.
 
-    Names that the schema lacks do not fit either. With `also_known`, that holds only at the top, and not for its names.
+    Names that the schema lacks do not fit either. With `also_known`, that holds only at the top, and not for its names,
+    and formats such as dates are left to the app.
     A schema that cannot be used here is left to the app, which checks again with its own types.
     """
     from jsonschema.exceptions import best_match
@@ -59,7 +60,7 @@ def _validator(*, closed: bool) -> Any:
             yield from usual["type"](validator, types, instance, schema)
 
     def check_format(validator: Any, format: str, instance: Any, schema: Any) -> Any:
-        if format in _FORMATS and isinstance(instance, str) and not _reads(readers[format], instance):
+        if closed and format in _FORMATS and isinstance(instance, str) and not _reads(readers[format], instance):
             yield Misfit(f"{instance!r} is not a {format}")
 
     def check_properties(validator: Any, properties: Any, instance: Any, schema: Any) -> Any:

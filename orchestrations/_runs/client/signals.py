@@ -1,6 +1,5 @@
 """Sending a run a signal."""
 
-import json
 from typing import Any
 
 from pydantic import ValidationError
@@ -25,13 +24,15 @@ async def send_signal(runtime: Runtime, info: RunInfo, name: str, value: Any, id
     except (PydanticSerializationError, ValidationError):
         raise SerializationError(f"The value of the signal {name!r} has no JSON form.") from None
     receipt = None if id is None else names.digest(info.seed, name, id, size=16)
-    sent, latest = names.digest(json.dumps(signal.value, sort_keys=True)), None
+    latest = None
     while True:
-        if receipt and (earlier := await runtime.store.document(names.SIGNAL, receipt)):
-            if earlier.body not in (None, sent):
-                raise RunConflict(f"The signal {name!r} with the id {id!r} came with another value: choose another id.")
+        if receipt and await runtime.store.document(names.SIGNAL, receipt):
             return
         tried, latest = latest, await _latest_try(runtime, info)
+        if latest is None and await runtime.store.document(names.IN_LINE, info.run_id):
+            raise RunConflict(
+                f"The run {info.run_id!r} waits in line for its conversation: signal it once it has begun."
+            )
         if latest == tried or latest is None:
             raise RunConflict(f"The run {info.run_id!r} has ended, so nothing can wait for the signal {name!r}.")
         effects = runtime.effects()
@@ -40,7 +41,7 @@ async def send_signal(runtime: Runtime, info: RunInfo, name: str, value: Any, id
         effects.require_uncancelled(records.mark(info))
         if receipt:
             effects.require(names.SIGNAL, receipt, holds=False)
-            effects.put_document(names.SIGNAL, receipt, sent, scope=names.scope_of(info.conversation_id))
+            effects.put_document(names.SIGNAL, receipt, None, scope=names.scope_of(info.conversation_id))
         effects.tell(signal, names.manager(info.app, info.conversation_id), mark=records.mark(info))
         if await runtime.apply(effects):
             return

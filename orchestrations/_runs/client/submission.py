@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -23,7 +23,8 @@ from .schemas import misfits
 from .uploads import with_files_uploaded
 
 _LONGEST_ID = 512
-_PREVIEW = 200
+_MOST_TAGS = 20
+PREVIEW = 200
 
 
 def read_task(task: str | ChatMessage | Sequence[ChatMessage]) -> list[ChatMessage]:
@@ -78,6 +79,16 @@ def check_lane(tenant: str | None, priority: str) -> None:
         raise ConfigurationError(f"A priority is 'high', 'normal' or 'low', not {priority!r}.")
 
 
+def checked_tags(tags: Mapping[str, str] | None) -> dict[str, str]:
+    tags = {} if tags is None else tags
+    if not isinstance(tags, Mapping) or len(tags) > _MOST_TAGS or not all(map(is_id, (*tags, *tags.values()))):
+        raise ConfigurationError(
+            f"Tags are up to {_MOST_TAGS} names with values, each printable text of 1 to {_LONGEST_ID} characters, "
+            f"so not {tags!r:.200}."
+        )
+    return dict(tags)
+
+
 def checked_ids(run_id: str | None, conversation_id: str | None) -> tuple[str, str]:
     """With their defaults."""
     run_id = f"run-{os.urandom(8).hex()}" if run_id is None else run_id
@@ -91,11 +102,11 @@ def checked_ids(run_id: str | None, conversation_id: str | None) -> tuple[str, s
 def new_info(
     *, run_id: str, conversation_id: str, task: Sequence[ChatMessage] | str, digest: str, **rest: Any
 ) -> RunInfo:
-    text = task if isinstance(task, str) else "\n".join(message.content[:_PREVIEW] for message in task)
+    text = task if isinstance(task, str) else "\n".join(message.content[:PREVIEW] for message in task)
     return RunInfo(
         run_id=run_id,
         conversation_id=conversation_id,
-        task=text[:_PREVIEW],
+        task=text[:PREVIEW],
         digest=digest,
         created=time.time(),
         **{"seed": os.urandom(8).hex(), **rest},
@@ -112,19 +123,26 @@ def new_start(**fields: Any) -> Start:
     return start
 
 
+def put_new_run(effects: Effects, start: Start) -> None:
+    """Only if its id is free."""
+    info, scope = start.info, names.scope_of(start.info.conversation_id)
+    effects.open_scope(scope)
+    effects.require(names.RUN, info.run_id, holds=False)
+    known = {"metadata": start.metadata} if start.metadata else {}
+    records.put_run(effects, info.model_dump(exclude_defaults=True), "queued", **known)
+    text = "\n".join(message.content for message in start.task)
+    if len(text) > len(info.task):  # a search must see more than the run's document has
+        words = " ".join(dict.fromkeys(text.casefold().split()))
+        effects.put_document(names.RUN_PART, f"words:{info.run_id}", words, scope=scope)
+
+
 async def create(runtime: Runtime, start: Start, effects: Effects | None = None) -> RunInfo:
     """Store the run and tell its manager, unless the same run is there already. Returns the stored one."""
     info, effects = start.info, effects or runtime.effects()
-    effects.open_scope(names.scope_of(info.conversation_id))
-    effects.require(names.RUN, info.run_id, holds=False)
     if not info.fork_of:  # a fork's conversation is new, or busy with the fork's own copy
         effects.require(names.CONVERSATION, info.conversation_id, records.BUSY, holds=False)
-    records.put_run(effects, info.model_dump(exclude_defaults=True), "queued")
-    records.put_conversation(effects, info, busy=True)
-    if info.lane.name or info.version or info.conversation_id != info.run_id:  # an earlier run may have left a route
-        records.put_route(effects, info)
-    start = await with_files_uploaded(runtime, start, effects)
-    effects.tell(start, names.manager(info.app, info.conversation_id), mark=records.mark(info))
+    put_new_run(effects, start)
+    records.take_conversation(effects, await with_files_uploaded(runtime, start, effects))
     return info if await runtime.apply(effects) else await stored_already(runtime, info)
 
 
@@ -149,5 +167,5 @@ async def _why_refused(runtime: Runtime, info: RunInfo) -> str:
     if info.fork_of or (info.conversation_id == info.run_id and conversation.tags["_busy"] == "no"):
         return f"{name} exists, with the run {latest!r}: choose another run id, or follow it up by conversation_id."
     if conversation.tags["_busy"] == "yes":
-        return f"{name} is busy with the run {latest!r}, which has not ended: wait for that run, or cancel it."
+        return f"{name} is busy with the run {latest!r}, which has not ended: wait for it, cancel it, or pass if_busy."
     return f"{name} was busy with the run {latest!r}, which has ended just now: submit again."

@@ -100,3 +100,5 @@ class SyncClient(_Blocking):
     apps = _blocking(Client.apps)
     export_conversation = _blocking(Client.export_conversation)
     delete_conversation = _blocking(Client.delete_conversation)
+    delete_conversations = _blocking(Client.delete_conversations)
+    usage = _blocking(Client.usage)

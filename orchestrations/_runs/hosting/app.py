@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, cast
 
 from runtime_core import BaseAgent, ConfigurationError, Runtime, Subscription, TypeSubscription
-from runtime_core.internal import LONGEST_DELAY, host_as_version, take_over
+from runtime_core.internal import LONGEST_DELAY, host_as_version, take_over, this_process
 
 from ..._agents.member import Agent
 from ..._patterns.base import Orchestration
@@ -18,8 +18,10 @@ from ..manager.work_log import WorkLogs
 from ..stored import names
 from ..stored.records import AppInfo
 from ..stored.transcript import Transcripts
-from ..stored.wire import Prompt, Report
+from ..stored.wire import Notice, Prompt, Report
+from .lifespan import Lifespan, Opener
 from .member import MemberActor
+from .notices import NoticeActor
 from .schedules.clock import ManagerWithClock
 from .schedules.schedule import Schedule, read_schedules
 from .schedules.timetables import offer, start_clock
@@ -40,6 +42,8 @@ class App:
         retention: For how many seconds a conversation is kept after its last run ends. None is for ever.
         version: With one, a run is served only by processes of the version on which it began.
         tenant_limits: The same for every tenant, or a quick function that gives a tenant's own, or None.
+        lifespan: Opens shared resources in each worker and coordinator, and yields them for `ctx.resources`.
+        on_request, on_run_end: Called on a worker with each `Request` or `RunEnded`, until they do not raise.
     """
 
     def __init__(
@@ -53,6 +57,9 @@ class App:
         retention: float | None = WEEK,
         version: str | None = None,
         tenant_limits: LimitsByTenant = None,
+        lifespan: Opener | None = None,
+        on_request: Callable[..., Any] | None = None,
+        on_run_end: Callable[..., Any] | None = None,
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[\w-]{1,100}", name):
             raise ConfigurationError(f"An app's name has up to 100 letters, digits, '_' and '-', so not {name!r}.")
@@ -65,6 +72,10 @@ class App:
             )
         if not (callable(tenant_limits) or isinstance(tenant_limits, TenantLimits | None)):
             raise ConfigurationError(f"tenant_limits is a TenantLimits(...) or a function, not {tenant_limits!r}.")
+        self._hooks = {name: hook for name, hook in (("on_request", on_request), ("on_run_end", on_run_end)) if hook}
+        if not all(map(callable, self._hooks.values())):
+            raise ConfigurationError("on_request and on_run_end are functions.")
+        self._lifespan = Lifespan(lifespan)
         self.name = name
         self.version = version
         self._tenant_limits = tenant_limits
@@ -95,18 +106,22 @@ class App:
                 raise ConfigurationError(f"The app {self.name!r} has no agent {name!r}: it has {', '.join(known)}.")
             if name in self._agents:
                 self._agents[name]._prepare()
+        resources = await self._lifespan.resources(runtime)
         await take_over(runtime)
-        runtime.add_message_types(Prompt, Report)
+        runtime.add_message_types(Prompt, Report, Notice)
         transcripts = Transcripts(runtime)
         for name in chosen:
             if name in self._agents:
-                factory = partial(MemberActor, self._agents[name], transcripts)
+                factory = partial(MemberActor, self.name, self._agents[name], transcripts, resources)
                 host_as_version(runtime, names.member_type(self.name, name), self.version)
                 await runtime.register_factory(names.member_type(self.name, name), factory)
             if name in self._actors:
                 actor = self._actors[name]
                 cls, make = actor if isinstance(actor, tuple) else (actor, actor)
                 await cls.register(runtime, name, cast(Any, make))
+        if self._hooks and (type := names.notice_type(self.name)) not in this_process(runtime).types:
+            host_as_version(runtime, type, self.version)
+            await runtime.register_factory(type, partial(NoticeActor, self._hooks, resources))
         for subscription in self._subscriptions:
             await runtime.add_subscription(subscription)
         await self._announce(runtime)
@@ -116,6 +131,7 @@ class App:
         teams = [member for member in self._members.values() if isinstance(member, Orchestration)]
         for team in teams:
             team._prepare()
+        resources = await self._lifespan.resources(runtime)
         await take_over(runtime)
         for team in teams:  # before any manager can publish a prompt
             agents = [member.name for member in team.members if isinstance(member, Agent)]
@@ -124,7 +140,9 @@ class App:
                 await runtime.add_subscription(TypeSubscription(topic, names.member_type(self.name, agent)))
         runtime.add_message_types(Report)
         code, work_logs = (
-            AppCode(self.name, self._members, self.retention, self._tenant_limits),
+            AppCode(
+                self.name, self._members, self.retention, self._tenant_limits, self.version, resources, self._hooks
+            ),
             WorkLogs(runtime, cached=not isinstance(runtime, Replaying)),
         )
         factory = partial(ManagerWithClock, code, Transcripts(runtime), work_logs)

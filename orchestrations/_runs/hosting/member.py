@@ -18,6 +18,7 @@ from ..._agents.probes import note_failure
 from ..._agents.spending import Spending
 from ..._agents.turn import AgentTurn, Delegation, Paused, SignalWait
 from ..._agents.view import Line, View
+from ..._context import ModelContext
 from ..._errors import BudgetExceeded, describe
 from ..._messages import Usage
 from ..._requests import Question
@@ -35,8 +36,10 @@ _NOTHING = Usage()
 class MemberActor(BaseAgent):
     resident = False
 
-    def __init__(self, agent: Agent, transcripts: Transcripts) -> None:
+    def __init__(self, app: str, agent: Agent, transcripts: Transcripts, resources: Any) -> None:
         super().__init__(agent.description)
+        self._app = app
+        self._resources = resources
         self._agent = agent
         self._transcripts = transcripts
 
@@ -98,7 +101,16 @@ class MemberActor(BaseAgent):
             lane=Lane(prompt.tenant, prompt.priority),
             place=f"{prompt.seed}/{prompt.turn}:{name}",
             view=View(name, lines + [Line(message) for message in brief.extra], brief.tool_history, brief.hidden_tools),
-            metadata=prompt.metadata,
+            app=self._app,
+            context=ModelContext(
+                run_id=prompt.run_id,
+                agent=name,
+                metadata=prompt.metadata,
+                conversation_id=names.conversation_of(scope) or "",
+                tenant=prompt.tenant,
+                tags=prompt.tags,
+                resources=self._resources,
+            ),
             emit=Emitter(ctx, scope, prompt.run_id, prompt.team, name, prompt.turn, deltas=prompt.deltas),
             instructions=brief.instructions,
             signals=brief.signals,
@@ -114,6 +126,7 @@ class MemberActor(BaseAgent):
                 earlier=prompt.spent or _NOTHING,
                 already_counted=prompt.paid,
                 allowance=prompt.allowance,
+                tenant_scope=prompt.tenant and names.tenant_scope(self._app, prompt.tenant),
             ),
         )
 

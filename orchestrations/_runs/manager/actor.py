@@ -20,13 +20,14 @@ from runtime_core.internal import observers, pack
 from ..stored import names, records
 from ..stored.state import RunState
 from ..stored.transcript import Entry, Transcripts
-from ..stored.wire import Deliberate, FillSeats, MemberOutcome, Report, Start, Stop, Trigger
+from ..stored.wire import Deliberate, FillSeats, MemberOutcome, Report, Start, StartNext, Stop, Trigger
 from .app_code import AppCode
 from .decision import Decision
 from .deliberation import deliberate
 from .dispatch import dispatch
 from .driver import Driver
 from .failure import fail, give_up_retry, hold
+from .line import end_in_line, start_next
 from .opening import carry_over, left_unreported, open_run, opening_state, position
 from .seating import fill_seats
 from .storing import save_state, store
@@ -90,7 +91,7 @@ class ManagerActor(RoutedAgent):
 
         if ending and ending["state"] == "failed":
             self._hold((await prepare())[0], trigger)
-        elif self._saved and not ending:
+        elif "info" in self._saved and not ending:
             await self._decide_and_store(prepare)
 
     def _hold(self, decision: Decision, trigger: Trigger) -> None:
@@ -114,9 +115,16 @@ class ManagerActor(RoutedAgent):
         self._saved = await fill_seats(self._turn(ctx), message.tenant, self._saved)
 
     @message_handler
+    async def on_start_next(self, message: StartNext, ctx: MessageContext) -> None:
+        self._saved = {**self._saved, "has_line": True}
+        await start_next(self._turn(ctx), names.conversation_of(self.id.scope) or "")
+
+    @message_handler
     async def on_stop(self, stop: Stop, ctx: MessageContext) -> None:
         turn = self._turn(ctx)
-        if self._saved and self._saved["info"]["run_id"] == stop.run_id:
+        if stop.in_line:
+            return await end_in_line(turn, stop.run_id, stop.reason)
+        if self._saved.get("info", {}).get("run_id") == stop.run_id:
             decision: Decision | None = await Decision.on(turn, RunState.load(self._saved))
         else:
             decision = await self._unbegun(turn, stop.run_id)
@@ -129,7 +137,8 @@ class ManagerActor(RoutedAgent):
         run = await self.runtime.store.document(names.RUN, run_id)
         if run is None or run.body["state"] in records.ENDS:
             return None
-        state = RunState(info=run.body["info"], **position(self._saved))
+        metadata = await records.read_part(self.runtime, run.body, "metadata")
+        state = RunState(info=run.body["info"], metadata=dict(metadata), **position(self._saved))
         if state.info.fork_of and (copied := await self.runtime.store.read_log(self.id.scope, names.TRANSCRIPT)):
             state.length, state.tip = len(copied), Entry.read(copied[-1][1]).writer
         decision = await Decision.on(turn, state)

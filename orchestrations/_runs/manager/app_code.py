@@ -1,6 +1,6 @@
 """What a manager needs of the version of the app that this process has loaded."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,10 @@ class AppCode:
     members: Mapping[str, Member]
     retention: float | None
     tenant_limits: LimitsByTenant
+    version: str | None
+    resources: Any
+    notices: Collection[str]
+    """The hooks that the app has, of `on_request` and `on_run_end`."""
 
     def limits_of(self, tenant: str | None) -> TenantLimits | None:
         return limits_of(self.tenant_limits, tenant)

@@ -40,7 +40,9 @@ class Changes:
     before_task: dict[str, Any] | None = None
     """Where the conversation stood before the run's task, for a fork that replaces the task."""
     checkpoint: bool = False
-    wants_seat: bool = False
+    wants_seat: int = 0
+    """If it asks for a seat: how many its tenant has."""
+    leaves_seat: bool = False
     entries: list[Entry] = field(default_factory=list)
     events: list[dict[str, Any]] = field(default_factory=list)
     dispatches: list[Dispatch] = field(default_factory=list)
@@ -163,8 +165,9 @@ class Decision:
         """Show people a request that is in the run's state."""
         info, asked = self.state.info, self.state.requests[id]
         team = self.state.frames[asked.frame].team
+        whose = info.model_dump(include={"run_id", "conversation_id", "app", "tenant", "tags"})
         request = Request(
-            id=id, run_id=info.run_id, app=info.app, team=team, created=time.time(), **dict(asked.question)
+            id=id, team=team, created=time.time(), metadata=self.state.metadata, **whose, **dict(asked.question)
         )
         self.changes.opened_requests[id] = request
         self.event("request", team=team, agent=request.agent, text=request.prompt, request=request.model_dump())

@@ -123,6 +123,7 @@ def _prompt(decision: Decision, assignment: Assignment, tail: list[Any], spent: 
         spent=spent,
         metadata=state.metadata,
         tenant=state.info.tenant,
+        tags=state.info.tags,
         priority=state.info.priority,
         allowance=decision.allowance(),
         deltas=state.frames[assignment.frame].deltas,

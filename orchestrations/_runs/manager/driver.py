@@ -50,9 +50,12 @@ class Driver:
             return  # it is for an earlier run of the conversation
         if isinstance(trigger, Seated) and self._state.seat:
             self._state.seat = "held"
-        if isinstance(trigger, Moved):
-            self._state.info = self._state.info.model_copy(update={"version": trigger.version})
-        elif isinstance(trigger, Begin | Seated):
+        # A moved run's other messages may come before `Moved` does, and end it.
+        version = trigger.version if isinstance(trigger, Moved) else self._state.info.version and self._app.version
+        if version != self._state.info.version:
+            self._state.info = self._state.info.model_copy(update={"version": version})
+        if isinstance(trigger, Begin | Seated):
+            self._state.begins_at = None
             if not self._work.frames and may_work(self._decision):
                 self._decision.checkpoint()
                 self._start_team(None)

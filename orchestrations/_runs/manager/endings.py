@@ -186,6 +186,8 @@ class Endings:
         answer = answer or Answer(approve=False, text="Nobody approved it in time.")
         decision.withdraw([answered.request_id])
         data = {"request_id": answered.request_id, "expired": answered.expired, **answer.model_dump(exclude={"text"})}
+        if answer.by is None:
+            del data["by"]
         decision.event("answer", team=team, agent=asked.question.agent, text=answer.text, data=data)
         if kind == "input":
             RunningTeam(decision, asked.frame).say(ChatMessage(content=answer.text or ""))

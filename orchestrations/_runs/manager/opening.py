@@ -1,5 +1,6 @@
 """How a run begins: anew, as the retry of a failed one, or as a fork from a checkpoint."""
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from .turn import ManagerTurn
 
 def position(saved: Mapping[str, Any]) -> dict[str, Any]:
     """What one run of a conversation hands to the next."""
-    return {name: saved[name] for name in ("length", "tip", "decisions") if name in saved}
+    return {name: saved[name] for name in ("length", "tip", "decisions", "has_line") if name in saved}
 
 
 def opening_state(start: Start, saved: Mapping[str, Any]) -> RunState:
@@ -87,6 +88,9 @@ def open_run(decision: Decision, start: Start) -> Trigger | None:
         state.budget = state.budget or pattern._options.get("budget")
         if not (start.invoked or info.fork_of):
             decision.warn_of_transforms(pattern, "the run was submitted through a client")
+    if start.begins_at and start.begins_at > time.time():
+        state.begins_at = start.begins_at
+        return None
     return Begin(seed=info.seed)
 
 

@@ -5,18 +5,32 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from runtime_core import AgentId, Effects, LimitExceeded, Runtime, TopicId
+from runtime_core import AgentId, Effects, LimitExceeded, Runtime
 from runtime_core.internal import pack
 
 from ..._requests import Request
-from ..stored import events, names, records
+from ..stored import names, records
 from ..stored.open_work import AT_WORK, WAITS
 from ..stored.state import Ending
-from ..stored.wire import Answered, RunEnded, RunInfo, TimerDue
+from ..stored.wire import Answered, Begin, Notice, StartNext, TimerDue
+from .announcing import announce_end, notify
 from .decision import Decision
 from .seating import store_seat
 
-_NOT_FOR_FORKS = {"info", "metadata", "trace", "usage", "held", "steps", "paid", "cut_short", "skipped", "seat"}
+_NOT_FOR_FORKS = {
+    "info",
+    "metadata",
+    "trace",
+    "usage",
+    "held",
+    "steps",
+    "paid",
+    "cut_short",
+    "skipped",
+    "seat",
+    "begins_at",
+    "has_line",
+}
 _SHOWN = 50  # of the agents at work and of the waits, in the run's document
 
 
@@ -34,9 +48,9 @@ def store(decision: Decision) -> dict[str, Any]:
         for id in changes.closed_requests:
             effects.delete_document(names.REQUEST, id)
         for request in changes.opened_requests.values():
-            _open_request(effects, state.info, request)
-        if changes.began and not state.ending and state.budget and state.budget.time:
-            records.cancel(effects.later(scope, state.budget.time), state.info, "deadline")
+            _open_request(decision, effects, request)
+        if changes.began and not state.ending:
+            _set_timers(decision, effects)
         for event in changes.events:
             effects.append(scope, names.events(state.info.run_id), event)
         store_seat(decision, effects)
@@ -72,6 +86,16 @@ def _check_size(runtime: Runtime, saved: Mapping[str, Any]) -> None:
         )
 
 
+def _set_timers(decision: Decision, effects: Effects) -> None:
+    """For the end of a new run's delay, and for that of its time."""
+    state, info = decision.state, decision.state.info
+    delay = max(state.begins_at - time.time(), 0) if state.begins_at else 0
+    if state.begins_at and not state.frames:
+        effects.tell(Begin(seed=info.seed), names.manager(info.app, info.conversation_id), delay=delay)
+    if state.budget and state.budget.time:
+        records.cancel(effects.later(decision.scope, delay + state.budget.time), info, "deadline")
+
+
 def _send_messages(decision: Decision, effects: Effects) -> None:
     changes, manager = decision.changes, AgentId(decision.turn.app.name, decision.scope)
     for message, to, assignments in changes.dispatches:
@@ -100,7 +124,7 @@ def _put_run(decision: Decision, effects: Effects, saved: dict[str, Any]) -> Non
         records.put_run(effects, saved["info"], ending.state, **end, **progress, **decision.changes.result)
         if decision.changes.frees_conversation:
             records.free_conversation(effects, state.info)
-        return _close(effects, state.info, ending, decision.turn.app.retention)
+        return _close(decision, effects, ending)
     work = decision.work
     at_work = [each for each in islice(work.each(AT_WORK), _SHOWN) if each.kind != "hook"]
     progress["active"] = [assignment.member for assignment in at_work]
@@ -108,10 +132,12 @@ def _put_run(decision: Decision, effects: Effects, saved: dict[str, Any]) -> Non
         progress["paths"] = paths
     if waits := list(islice(work.each(WAITS), _SHOWN)):
         progress["waits"] = [{"signal": each.name or None, "until": each.until, "key": each.key} for each in waits]
+    if state.begins_at:
+        progress["waits"] = [{"until": state.begins_at}]
     if state.seat == "wanted":
         progress["wants_seat"] = True
     waiting = work.requests or (waits and not at_work)
-    now: records.State = "queued" if not work.frames and state.seat else "waiting" if waiting else "running"
+    now: records.State = "queued" if not work.frames else "waiting" if waiting else "running"
     records.put_run(effects, saved["info"], now, **progress)
 
 
@@ -119,16 +145,16 @@ def _progress(saved: dict[str, Any]) -> dict[str, Any]:
     return {name: saved[name] for name in ("turns", "usage", "length", "metadata", "cut_short") if name in saved}
 
 
-def _close(effects: Effects, info: RunInfo, ending: Ending, retention: float | None) -> None:
+def _close(decision: Decision, effects: Effects, ending: Ending) -> None:
     """Announce a run's end, and start its conversation's retention."""
-    scope, how = names.scope_of(info.conversation_id), {"state": ending.state, "stop_reason": ending.stop_reason}
-    effects.append(scope, names.events(info.run_id), events.entry("run_ended", text=ending.error, data=how))
-    ended = RunEnded.model_validate({**vars(info), **how})
-    effects.tell(ended, TopicId(names.ended_topic(info.app), info.app), detached=True)
-    if retention is not None:
-        expiry = effects.later(scope, retention)
+    state, info, app = decision.state, decision.state.info, decision.turn.app
+    announce_end(app, effects, info, ending, state.metadata)
+    if state.has_line:
+        effects.tell(StartNext(), names.manager(info.app, info.conversation_id), detached=True)
+    if app.retention is not None:
+        expiry = effects.later(decision.scope, app.retention)
         expiry.require(names.CONVERSATION, info.conversation_id, {"_run": info.run_id})
-        expiry.delete_scope(scope)
+        expiry.delete_scope(decision.scope)
 
 
 def _mark(decision: Decision, path: str) -> str:
@@ -136,11 +162,10 @@ def _mark(decision: Decision, path: str) -> str:
     return f"{decision.scope}/{decision.state.info.run_id}:{path}"
 
 
-def _open_request(effects: Effects, info: RunInfo, request: Request) -> None:
+def _open_request(decision: Decision, effects: Effects, request: Request) -> None:
+    info = decision.state.info
     records.put_request(effects, info, request)
+    notify(decision.turn.app, effects, Notice(request=request), info.seed, request.id)
     if request.deadline:
-        expiry = effects.later(names.scope_of(info.conversation_id), request.deadline.seconds)
-        expiry.require(names.REQUEST, request.id, {"run": info.run_id})
-        expiry.delete_document(names.REQUEST, request.id)
         answered = Answered(request_id=request.id, answer=request.deadline.default, expired=True)
-        expiry.tell(answered, names.manager(info.app, info.conversation_id))
+        records.close_request(effects.later(decision.scope, request.deadline.seconds), info, answered)

@@ -9,6 +9,7 @@ from ..._agents.chat import ChatAgent
 from ..._agents.spending import Spending
 from ..._agents.turn import AgentTurn
 from ..._agents.view import Line, View
+from ..._context import ModelContext
 from ..._file_store import FileStore
 from ..._messages import ChatMessage
 from ..._models.output import parse_output
@@ -110,6 +111,7 @@ class RunningTeam:
             earlier=await decision.spent(state.info.tries[:-1]),
             already_counted=state.paid,
             allowance=decision.allowance(),
+            tenant_scope=state.info.tenant and names.tenant_scope(state.info.app, state.info.tenant),
         )
         turn = AgentTurn(
             runtime=decision.turn.runtime,
@@ -121,7 +123,13 @@ class RunningTeam:
             lane=state.info.lane,
             place=f"{state.info.seed}/{name}",
             view=View(agent.name, [Line(message) for message in messages]),
-            metadata=state.metadata,
+            app=state.info.app,
+            context=ModelContext(
+                agent=agent.name,
+                metadata=state.metadata,
+                resources=decision.turn.app.resources,
+                **state.info.model_dump(include={"run_id", "conversation_id", "tenant", "tags"}),
+            ),
             # A manager's deliberation is no message, so viewers get none of its text.
             emit=Emitter(decision.turn.ctx, decision.scope, state.info.run_id, team, agent.name, name, deltas=False),
             output_type=output_type,

@@ -62,8 +62,10 @@ class Emitter:
         self._log = names.events(run_id)
         self._fields = {"team": team, "agent": agent, "turn": turn}
 
-    def __call__(self, type: str, text: str = "", /, *, attempt: str | None = None, **data: Any) -> None:
+    def __call__(
+        self, type: str, text: str = "", /, *, attempt: str | None = None, data: Any = None, **more: Any
+    ) -> None:
         if type == "delta" and not self._deltas:
             return
-        event = entry(type, text=text, attempt=attempt, data=data, **self._fields)
+        event = entry(type, text=text, attempt=attempt, data=data or more, **self._fields)
         self._ctx.emit(self._scope, self._log, event, keep=KEEP_DELTAS if type == "delta" else 0)

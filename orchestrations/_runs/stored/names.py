@@ -9,7 +9,7 @@ APP, RUN, CONVERSATION, REQUEST = "retinue.app", "retinue.run", "retinue.convers
 SIGNAL = "retinue.signal"
 RUN_PART = "retinue.run-part"
 VERSION, VERSIONED_APP, SHARES = "retinue.version", "retinue.versioned-app", "retinue.shares"
-SEAT = "retinue.seat"
+SEAT, ANSWER, IN_LINE = "retinue.seat", "retinue.answer", "retinue.in-line"
 TRANSCRIPT = "transcript"
 
 
@@ -44,6 +44,11 @@ def tenant_scope(app: str, tenant: str) -> str:
 
 def member_type(app: str, agent: str) -> str:
     return f"{app}.{escaped(agent)}"
+
+
+def notice_type(app: str) -> str:
+    """No agent's name is escaped like this."""
+    return f"{app}.%notices"
 
 
 def member_key(scope: str, frame: str) -> str:

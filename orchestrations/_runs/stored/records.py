@@ -17,7 +17,7 @@ from ..._tenants import Priority
 from . import names
 from .events import public
 from .usage import usage_by_agent
-from .wire import RunInfo, Stop
+from .wire import Answered, RunInfo, Start, Stop
 
 State: TypeAlias = Literal["queued", "running", "waiting", "blocked", "completed", "failed", "cancelled"]
 
@@ -25,8 +25,8 @@ ENDS = ("completed", "failed", "cancelled")
 ENDED = {"_ended": "yes"}
 BUSY = {"_busy": "yes"}
 
-_UNLISTED = ("result", "metadata")  # parts of a run's document that its status does not show
-_LARGEST_UNLISTED = 4096  # bytes; a larger part has a document of its own, so that listing runs does not move it
+_UNLISTED = ("result", "metadata")  # parts of a run's document that may be large
+_LARGEST_UNLISTED = 4096  # bytes; a larger part has a document of its own, so that no page of runs need move it
 
 
 class Waiting(BaseModel, frozen=True):
@@ -65,6 +65,8 @@ class RunStatus(BaseModel, frozen=True):
     retry_of: str | None = None
     fork_of: str | None = None
     tenant: str | None = None
+    tags: dict[str, str] = Field(default_factory=dict)
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
     priority: Priority = "normal"
     version: str | None = None
     """Of the app, whose hosts alone serve the run."""
@@ -87,13 +89,17 @@ def mark(info: RunInfo) -> str:
     return f"{names.scope_of(info.conversation_id)}/{info.seed}"
 
 
+def index_tags(tenant: str | None, tags: Mapping[str, str]) -> dict[str, str]:
+    """As a run's or a request's document has them."""
+    return {**({} if tenant is None else {"tenant": tenant}), **{f"tag:{name}": value for name, value in tags.items()}}
+
+
 def put_run(effects: Effects, info: Mapping[str, Any], state: State, **progress: Any) -> None:
     """`info` is a `RunInfo` in its stored form, which a manager has at hand."""
     conversation = info["conversation_id"]
     tags = {"app": info["app"], "orchestration": info["orchestration"], "conversation": conversation, "state": state}
     tags["_ended"], tags["_seed"] = "yes" if state in ENDS else "no", info["seed"]
-    if tenant := info.get("tenant"):
-        tags["tenant"] = tenant
+    tags |= index_tags(info.get("tenant"), info.get("tags", {}))
     body, scope = {"info": info, "state": state, **progress}, names.scope_of(conversation)
     for part in _UNLISTED:
         if body.get(part) and len(pack(body[part], f"the run's {part}")) > _LARGEST_UNLISTED:
@@ -118,9 +124,12 @@ async def read_run(runtime: Runtime, body: Mapping[str, Any]) -> RunStatus:
     info = RunInfo.model_validate(body["info"])
     reported = {name: Usage.model_validate(usage) for name, usage in body.get("usage", {}).items()}
     by_agent = await usage_by_agent(runtime, info.conversation_id, info.tries, reported)
-    return RunStatus.model_validate(
-        {**body["info"], **body, "usage": sum(by_agent.values(), Usage()), "usage_by_agent": by_agent}
-    )
+    usage = {"usage": sum(by_agent.values(), Usage()), "usage_by_agent": by_agent}
+    try:
+        metadata = await read_part(runtime, body, "metadata")
+    except NotFound:  # the run has gone since its document was read, which must not spoil a page
+        metadata = {}
+    return RunStatus.model_validate({**body["info"], **body, **usage, "metadata": metadata})
 
 
 def put_conversation(effects: Effects, info: RunInfo, *, busy: bool, **tags: str) -> None:
@@ -147,9 +156,29 @@ def free_conversation(effects: Effects, info: RunInfo) -> None:
 
 
 def put_request(effects: Effects, info: RunInfo, request: Request) -> None:
-    tags = {"app": info.app, "run": info.run_id}
+    tags = {"app": info.app, "run": info.run_id, "conversation": info.conversation_id}
+    tags |= index_tags(info.tenant, info.tags)
     scope = names.scope_of(info.conversation_id)
     effects.put_document(names.REQUEST, request.id, request.model_dump(exclude_defaults=True), scope=scope, tags=tags)
+
+
+def close_request(effects: Effects, info: RunInfo, answered: Answered, **options: Any) -> None:
+    """Only if it is open. Whoever comes too late can then read what closed it. `options` are for the message."""
+    id, by = answered.request_id, answered.answer.by if answered.answer else None
+    effects.require(names.REQUEST, id, {"run": info.run_id})
+    effects.delete_document(names.REQUEST, id)
+    closing = {"run": info.run_id, "how": "expired" if answered.expired else "answered", "by": by}
+    effects.put_document(names.ANSWER, id, closing, scope=names.scope_of(info.conversation_id))
+    effects.tell(answered, names.manager(info.app, info.conversation_id), **options)
+
+
+def take_conversation(effects: Effects, start: Start) -> None:
+    """Make the run the conversation's own, and tell the manager."""
+    info = start.info
+    put_conversation(effects, info, busy=True)
+    if info.lane.name or info.version or info.conversation_id != info.run_id:  # an earlier run may have left a route
+        put_route(effects, info)
+    effects.tell(start, names.manager(info.app, info.conversation_id), mark=mark(info))
 
 
 def require_live(effects: Effects, info: RunInfo) -> None:
@@ -164,9 +193,19 @@ def cancel(effects: Effects, info: RunInfo, reason: str) -> None:
     The conversation is free at once: the manager gets a later run's start only after this message.
     """
     require_live(effects, info)
+    effects.require(names.IN_LINE, info.run_id, holds=False)
     effects.cancel(mark(info))
     free_conversation(effects, info)
     stop = Stop(run_id=info.run_id, reason=reason, conversation_freed=True)
+    effects.tell(stop, names.manager(info.app, info.conversation_id), detached=True)
+
+
+def cancel_in_line(effects: Effects, info: RunInfo) -> None:
+    """For a run that still waits for its conversation."""
+    effects.require(names.IN_LINE, info.run_id, {"_seed": info.seed})
+    effects.delete_document(names.IN_LINE, info.run_id)
+    effects.cancel(mark(info))
+    stop = Stop(run_id=info.run_id, reason="cancelled", in_line=True)
     effects.tell(stop, names.manager(info.app, info.conversation_id), detached=True)
 
 

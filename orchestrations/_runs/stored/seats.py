@@ -16,8 +16,9 @@ def tags(app: str, tenant: str, wanted_at: Priority | None = None) -> dict[str, 
     return {"seat": f"{wanted_at or 'held'}:{names.tenant_scope(app, tenant)}"}
 
 
-def put(effects: Effects, info: RunInfo, *, held: bool) -> None:
-    found_by = tags(info.app, info.tenant or "", None if held else info.priority)
+def put(effects: Effects, info: RunInfo, *, one_of: int | None) -> None:
+    """A wish for `one_of` so many seats, or with None the seat. Any version's coordinator may grant the wish."""
+    found_by = tags(info.app, info.tenant or "", info.priority if one_of else None) | {"_seats": str(one_of or "")}
     body, scope = info.model_dump(exclude_defaults=True), names.scope_of(info.conversation_id)
     effects.put_document(names.SEAT, info.run_id, body, scope=scope, tags={**found_by, "_seed": info.seed})
 

@@ -157,6 +157,10 @@ class RunState(Stored):
     signal_count: int = 0
     task_length: int = 0
     """How many messages the run's task has."""
+    begins_at: float | None = None
+    """Of a run that was submitted with a delay."""
+    has_line: bool = False
+    """Whether runs have ever waited in line for this conversation."""
     seat: Literal["", "wanted", "held"] = ""
     """Only if its tenant may have a limited number of runs at work."""
     has_steps: bool = False

@@ -11,7 +11,7 @@ from ..._agents.view import ToolHistory
 from ..._budget import Budget
 from ..._messages import ChatMessage, Usage
 from ..._models.protocol import ToolSpec
-from ..._requests import Answer, Question
+from ..._requests import Answer, Question, Request
 from ..._tenants import Allowance, Lane, Priority
 from . import names
 from .transcript import Span
@@ -34,6 +34,7 @@ class RunInfo(BaseModel, frozen=True, extra="allow"):
     retry_of: str | None = None
     fork_of: str | None = None
     tenant: str | None = None
+    tags: dict[str, str] = Field(default_factory=dict)
     priority: Priority = "normal"
     version: str | None = None
     """Of the app. Only an operator's move changes it."""
@@ -62,6 +63,13 @@ class Start(BaseModel):
     """Where a fork goes on from."""
     invoked: bool = False
     """Whether it comes from `Orchestration.invoke`, whose process applies the orchestration's transforms."""
+    begins_at: float | None = None
+
+
+class StartNext(BaseModel):
+    """A run waits in line for the conversation, which may be free."""
+
+    __message_name__ = "retinue.StartNext"
 
 
 class Begin(BaseModel):
@@ -79,6 +87,8 @@ class Stop(BaseModel):
     reason: str
     conversation_freed: bool = False
     """Whether the cancel let the conversation take another run. That of release 1.0 left it to the manager."""
+    in_line: bool = False
+    """Whether the run was still waiting for the conversation, which is another run's."""
 
 
 class Answered(BaseModel):
@@ -183,6 +193,7 @@ class Prompt(BaseModel):
     deltas: bool = True
     tenant: str | None = None
     priority: Priority = "normal"
+    tags: dict[str, str] = Field(default_factory=dict)
     allowance: Allowance | None = None
 
 
@@ -241,8 +252,33 @@ class RunEnded(BaseModel, frozen=True):
     state: Literal["completed", "failed", "cancelled"]
     stop_reason: str
     tenant: str | None = None
+    tags: dict[str, str] = Field(default_factory=dict)
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+
+    def __hash__(self) -> int:
+        return hash((self.run_id, self.state))
 
     @staticmethod
     def subscription(app: str, actor_type: str) -> TypeSubscription:
         """Delivers the ends of an app's runs to one actor of this type, whose key is the app's name."""
         return TypeSubscription(names.ended_topic(app), actor_type)
+
+
+class Notice(BaseModel):
+    """Has one of `request` and `ended`, for the app's hook."""
+
+    __message_name__ = "retinue.Notice"
+
+    request: Request | None = None
+    ended: RunEnded | None = None
+    failures: int = 0
+
+    @property
+    def hook(self) -> str:
+        return "on_request" if self.request else "on_run_end"
+
+    @property
+    def subject(self) -> Request | RunEnded:
+        subject = self.request or self.ended
+        assert subject is not None
+        return subject
