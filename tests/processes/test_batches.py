@@ -84,6 +84,8 @@ def test_files_as_editors_save_them_give_the_same_tasks(tmp_path, name, lines, n
         ("t", b'[\n{"task": "a"}\n]', "is a JSON array"),
         ("t.jsonl", b'{"text": "a"}', "line 1: it has no 'task'"),
         ("t.jsonl", b'{"task": "a", "tone": "b", "metadata": {"tone": "c"}}', "line 1: 'tone'"),
+        ("t.jsonl", b'{"task": "a", "tags": ["b"]}', "line 1: 'tags'"),
+        ("t.jsonl", b'{"task": "a", "tags": {"b": ""}}', "line 1: 'tags'"),
         ("t.jsonl", b'{"task": " "}', "line 1: 'task'"),
         ("t.jsonl", b'{"task": "a", "run_id": 1}\n{"task": "b", "run_id": "1"}', "line 2: line 1 has"),
     ],
@@ -124,3 +126,20 @@ async def test_other_columns_and_keys_come_back_beside_the_results(desk, retinue
     others = {"n": 1, "m": 2} if tasks.startswith("{") else {"run_id": "r", "priority": "P1"}
     assert (done.json["task"], done.json["run_id"], done.json["state"]) == ("Hi.", "r", "completed")
     assert done.json["metadata"] == {"a": "b", **others}
+
+
+async def test_runs_are_found_by_the_tags_of_flags_and_lines(desk, retinue):
+    async def tagged(*tags):
+        found = await retinue("runs", "--json", *(f"--tag={tag}" for tag in tags))
+        return sorted(run["run_id"] for run in found.json["items"])
+
+    batch = "submit", "say", "--file", "-", "--detach"
+    tasks = '{"task": "Hi."}\n{"task": "Hi.", "tags": {"customer": 17, "day": "tue"}}'
+    plain, own = (await retinue(*batch, "--tag", "day=mon", input=tasks)).lines
+    other_day = (await retinue(*batch, "--tag", "day=wed", input="Hi.")).json
+    await retinue("submit", "say", "Hi.", "--run-id", "one", "--tag", "customer=17", "--detach")
+    assert (plain["tags"], own["tags"]) == ({"day": "mon"}, {"customer": "17", "day": "tue"})
+    assert other_day["tags"] == {"day": "wed"}
+    assert await tagged("customer=17") == [own["run_id"], "one"]
+    assert await tagged("customer=17", "day=tue") == [own["run_id"]]
+    assert "each KEY once" in (await retinue("runs", "--tag", "day=mon", "--tag", "day=tue", code=2)).err

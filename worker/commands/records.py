@@ -7,6 +7,7 @@ import typer
 
 from ..exits import Exit
 from .options import Json, Namespace, Redis, RunId, with_client
+from .runs import read_tags
 
 if TYPE_CHECKING:
     from orchestrations import Client
@@ -28,6 +29,7 @@ def runs(
     orchestration: Annotated[str | None, typer.Option(metavar="NAME", help="Only this orchestration's.")] = None,
     conversation: Annotated[str | None, typer.Option(metavar="ID", help="Only this conversation's.")] = None,
     tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only with this tag. Repeatable.")] = None,
     limit: Limit = 20,
     after: After = None,
     json: Json = False,
@@ -37,6 +39,7 @@ def runs(
     """List runs, the newest first."""
     if orchestration and not app and "." in orchestration:
         app, _, orchestration = orchestration.partition(".")
+    tags = read_tags(tag)
 
     async def body(client: "Client") -> None:
         from ..console.reports import print_runs
@@ -46,6 +49,7 @@ def runs(
             orchestration=orchestration,
             conversation_id=conversation,
             tenant=tenant,
+            tags=tags,
             after=after,
             limit=limit,
         )

@@ -44,6 +44,7 @@ def submit(
     conversation: Annotated[str | None, typer.Option(metavar="ID", help="The conversation to continue.")] = None,
     metadata: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="For the tools. Repeatable.")] = None,
     tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Whose run it is.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="To find it by. Repeatable.")] = None,
     priority: Annotated[Literal["high", "normal", "low"], typer.Option(help="Its share of a busy fleet.")] = "normal",
     detach: Detach = False,
     timeout: Timeout = None,
@@ -74,7 +75,7 @@ def submit(
         raise typer.BadParameter("--attach is for a single TASK of text.")
     if file is None and task_column is not None:
         raise typer.BadParameter("--task-column is for a batch: give --file.")
-    pairs = _pairs(metadata or [])
+    pairs, tags = read_pairs(metadata, "--metadata"), read_tags(tag)
 
     async def body(client: "Client") -> Exit:
         from orchestrations.internal import check_task, registered
@@ -96,6 +97,7 @@ def submit(
                 budget=budget,
                 metadata=pairs,
                 tenant=tenant,
+                tags=tags,
                 priority=priority,
                 detach=detach,
                 retry_failed=retry_failed,
@@ -112,6 +114,7 @@ def submit(
             budget=budget,
             metadata=pairs,
             tenant=tenant,
+            tags=tags,
             priority=priority,
         )
         return await attend(run, detach=detach, json=json, timeout=timeout)
@@ -268,11 +271,18 @@ def _budget(tokens: int | None, cost: float | None, turns: int | None, time: flo
     return None if budget == Budget() else budget
 
 
-def _pairs(words: list[str]) -> dict[str, Any]:
-    parts = [word.partition("=") for word in words]
+def read_pairs(words: list[str] | None, flag: str) -> dict[str, str]:
+    parts = [word.partition("=") for word in words or ()]
     if not all(key and sign for key, sign, _ in parts):
-        raise typer.BadParameter("write it as KEY=VALUE.", param_hint="--metadata")
+        raise typer.BadParameter("write it as KEY=VALUE.", param_hint=flag)
     return {key: value for key, _, value in parts}
+
+
+def read_tags(words: list[str] | None) -> dict[str, str]:
+    tags = read_pairs(words, "--tag")
+    if len(tags) < len(set(words or ())):
+        raise typer.BadParameter("a tag has one value: give each KEY once.", param_hint="--tag")
+    return tags
 
 
 def _json_object(text: str) -> dict[str, Any]:

@@ -39,6 +39,7 @@ class Batch:
     budget: Budget | None
     metadata: Mapping[str, Any]
     tenant: str | None
+    tags: Mapping[str, str]
     priority: Literal["high", "normal", "low"]
     detach: bool
     retry_failed: bool
@@ -106,11 +107,14 @@ class Batch:
     def _metadata(self, line: Line) -> dict[str, Any]:
         return {**self.metadata, **(line.task.metadata or {})}
 
+    def _tags(self, line: Line) -> dict[str, str]:
+        return {**self.tags, **(line.task.tags or {})}
+
     def _run_ids(self, lines: Sequence[Line]) -> list[str]:
         """By content and not by position, so that lines can be added or moved between two starts."""
         ids, seen = [], Counter[str]()
         for line in lines:
-            whose = [tenant] if (tenant := line.task.tenant or self.tenant) else []
+            whose = filter(None, [line.task.tenant or self.tenant, self._tags(line)])
             content = json.dumps([self.orchestration, line.task.task, self._metadata(line), *whose], sort_keys=True)
             seen[content] += 1
             digest = hashlib.blake2b(f"{content}{seen[content]}".encode(), digest_size=8).hexdigest()
@@ -127,6 +131,7 @@ class Batch:
                 budget=self.budget,
                 metadata=self._metadata(line),
                 tenant=line.task.tenant or self.tenant,
+                tags=self._tags(line),
                 priority=line.task.priority or self.priority,
             )
             run = await self._latest_try(run)

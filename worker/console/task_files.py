@@ -39,6 +39,7 @@ class Task(BaseModel, frozen=True, extra="forbid", str_strip_whitespace=True, co
     run_id: str | None = Field(None, min_length=1, max_length=480)
     metadata: dict[str, JsonValue] | None = None
     tenant: str | None = Field(None, min_length=1, max_length=512)
+    tags: dict[str, str] | None = Field(None, max_length=20)
     priority: Literal["high", "normal", "low"] | None = None
 
     @field_validator("task", mode="plain")
@@ -52,6 +53,13 @@ class Task(BaseModel, frozen=True, extra="forbid", str_strip_whitespace=True, co
         if run_id and not run_id.isprintable():
             raise ValueError("an id is printable text")
         return run_id
+
+    @field_validator("tags")
+    @classmethod
+    def _printable_tags(cls, tags: dict[str, str] | None) -> dict[str, str] | None:
+        if tags and not all(0 < len(text) <= 512 and text.isprintable() for text in (*tags, *tags.values())):
+            raise ValueError("a tag's name and value are printable text of 1 to 512 characters")
+        return tags
 
 
 @dataclass(frozen=True)
