@@ -18,7 +18,7 @@ from ._runs.client.result import OrchestrationResult
 from ._runs.client.rollout import VersionStatus, list_versions, move_runs, set_shares
 from ._runs.client.schedules import list_schedules
 from ._runs.client.schemas import misfits
-from ._runs.client.submission import read_typed_task
+from ._runs.client.submission import checked_tags, is_id, read_typed_task
 from ._runs.hosting.app import App
 from ._runs.stored.names import member_type
 from ._runs.stored.records import AppInfo
@@ -34,12 +34,14 @@ __all__ = [
     "agents_of",
     "beginning",
     "check_task",
+    "checked_tags",
     "describe_app",
     "draw",
     "ending_of",
     "forks_of",
     "full_name",
     "hostable_names",
+    "is_id",
     "is_open",
     "list_schedules",
     "list_versions",

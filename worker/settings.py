@@ -34,12 +34,25 @@ def _address(text: object) -> object:
     return Address(found[1] or found[2] or "127.0.0.1", int(found[3]))
 
 
+def _origins(text: object) -> object:
+    """As a browser writes them, since they are compared as text."""
+    if not isinstance(text, str):
+        return text
+    origins = [each.lower().removesuffix("/") for each in text.replace(",", " ").split()]
+    if not all(
+        re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://([a-z0-9_.-]+|\[[0-9a-f:.]+\])(:\d{1,5})?", each) for each in origins
+    ):
+        raise ValueError("Write origins such as https://shop.example, with no path and with commas between them, or *")
+    return [re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", each) for each in origins]
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="RETINUE_", env_ignore_empty=True, env_nested_delimiter="__")
 
     redis_url: SecretStr | None = None
     namespace: str = "retinue"
     api_token: SecretStr | None = None
+    allowed_origins: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_origins)] = ()
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     limits: Limits = Limits()

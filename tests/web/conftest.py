@@ -18,8 +18,10 @@ async def serve():
     """Starts a gateway on a loopback port, and returns an HTTP client of it."""
     async with AsyncExitStack() as stack:
 
-        async def serve(runtime, token=None):
-            server = Server(create_app(runtime, token=token), stack.enter_context(listen("127.0.0.1", 0, token)))
+        async def serve(runtime, token=None, **options):
+            server = Server(
+                create_app(runtime, token=token, **options), stack.enter_context(listen("127.0.0.1", 0, token))
+            )
             serving = asyncio.create_task(server.until_stopped())
             stack.push_async_callback(asyncio.wait, [serving])
             stack.callback(server.stop)

@@ -28,7 +28,7 @@ def serve(
     from ..telemetry import tracing
 
     async def main() -> None:
-        if not (find_spec("fastapi") and find_spec("uvicorn")):
+        if not all(map(find_spec, ("fastapi", "jwt", "uvicorn"))):
             raise ConfigurationError("The gateway needs the `serve` extra: pip install 'retinue[serve]'.")
         from ..gateway.app import create_app
         from ..gateway.server import Server, listen
@@ -41,6 +41,9 @@ def serve(
             async with settings.runtime(outage_timeout=_OUTAGE_TIMEOUT) as runtime:
                 await runtime.store.processes()  # refused while an older release runs the namespace
                 with tracing("gateway", runtime) as span:
-                    await Server(create_app(runtime, token=token, span=span), listener).until_signal()
+                    app = create_app(
+                        runtime, token=token, namespace=settings.namespace, origins=settings.allowed_origins, span=span
+                    )
+                    await Server(app, listener).until_signal()
 
     run(main())

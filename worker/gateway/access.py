@@ -4,10 +4,12 @@ import hashlib
 import hmac
 import re
 
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Headers, MutableHeaders, QueryParams
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .errors import Refusal
+from .grants import Grant, Signer
+from .permissions import OpenRoutes, closed
 
 _PROBES = ("/healthz", "/readyz")
 _WITHOUT_DATA = re.compile(r"/|/openapi\.json|/assets/.*")
@@ -26,9 +28,15 @@ _HEADERS = {
 
 
 class Access:
-    def __init__(self, app: ASGIApp, *, token: str | None, body_limit: int) -> None:
+    """Leaves `grant` and `expires` in the request's state. Both are None unless it came with a limited token."""
+
+    def __init__(
+        self, app: ASGIApp, *, token: str | None, signer: Signer | None, open_routes: OpenRoutes, body_limit: int
+    ) -> None:
         self._app = app
         self._token = None if token is None else _digest(token)
+        self._signer = signer
+        self._open_routes = open_routes
         self._body_limit = body_limit
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -44,8 +52,13 @@ class Access:
             await send(message)
 
         try:
-            if path not in _PROBES:
-                self._admit(headers, is_open)
+            grant, expires = None, None
+            if self._token is None:
+                if path not in _PROBES:
+                    self._admit_locally(headers, is_open)
+            elif not (is_open or path in _PROBES):
+                grant, expires = self._admit(scope, headers) or (None, None)
+            scope["state"] = {**scope.get("state", {}), "grant": grant, "expires": expires}
             unread = [await self._read(headers, receive)]
         except Refusal as refusal:
             return await refusal.response()(scope, receive, send_guarded)
@@ -55,15 +68,24 @@ class Access:
 
         await self._app(scope, receive_again, send_guarded)
 
-    def _admit(self, headers: Headers, is_open: bool) -> None:
-        if self._token is not None:
-            # No browser adds this header by itself, so it also keeps other sites' pages out.
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            if not (
-                is_open or (hmac.compare_digest(_digest(given.strip()), self._token) and scheme.lower() == "bearer")
-            ):
-                raise Refusal(401, "unauthorized", "Send RETINUE_API_TOKEN as `Authorization: Bearer TOKEN`.")
-            return
+    def _admit(self, scope: Scope, headers: Headers) -> tuple[Grant, int] | None:
+        """A limited token's grant and expiry, or None for the API token."""
+        # No browser adds this header by itself, so it also keeps other sites' pages out.
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        given = given.strip() if scheme.lower() == "bearer" else ""
+        if given and self._token and hmac.compare_digest(_digest(given), self._token):
+            return None
+        opening = self._open_routes.find(scope["method"], scope["path"])
+        if not given and opening and opening.token_in_query:  # never the API token, since proxies log URLs
+            given = QueryParams(scope["query_string"]).get("access_token", "")
+        if not (limited := self._signer and self._signer.read(given)):
+            advice = "Send RETINUE_API_TOKEN, or a token from /v1/tokens, as `Authorization: Bearer TOKEN`."
+            raise Refusal(401, "unauthorized", advice)
+        if opening is None:
+            raise closed()
+        return limited
+
+    def _admit_locally(self, headers: Headers, is_open: bool) -> None:
         host = headers.get("host", "")
         if not _LOOPBACK.fullmatch(host):
             # Another site can point its own name at 127.0.0.1, and is then of the same origin.

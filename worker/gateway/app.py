@@ -1,6 +1,7 @@
 """The gateway as an ASGI app."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,19 +12,23 @@ from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 
 from orchestrations import Client
-from runtime_core import BrokerUnavailable, RetinueError, Runtime
+from runtime_core import BrokerUnavailable, ConfigurationError, RetinueError, Runtime
 
-from . import chat, fleet, inbox, run_page, runs
+from . import chat, fleet, inbox, listings, run_page, runs, tokens
 from .access import Access
 from .context import Gateway, Here, Span
 from .errors import ErrorBody, Refusal, respond
+from .grants import Signer
+from .permissions import OpenRoutes, check_permission
 from .queries import check_query
 
 _DASHBOARD = Path(__file__).parent.parent / "dashboard"
 _PROBE_TIMEOUT = 2.0
+_API = (runs.router, listings.router, chat.router, tokens.router)
 
 _own = APIRouter(include_in_schema=False)
 
@@ -56,26 +61,45 @@ async def _nobody_listens(request: Request, error: Exception) -> Response:
 
 
 def create_app(
-    runtime: Runtime, *, token: str | None = None, span: Span = lambda name, headers: nullcontext()
+    runtime: Runtime,
+    *,
+    token: str | None = None,
+    namespace: str = "",
+    origins: Sequence[str] = (),
+    span: Span = lambda name, headers: nullcontext(),
 ) -> FastAPI:
+    """Limited tokens are valid on every gateway with the same `token` and `namespace`."""
+    if origins and token is None:
+        raise ConfigurationError("RETINUE_ALLOWED_ORIGINS would let those sites do everything: set RETINUE_API_TOKEN.")
     app = FastAPI(
         title="Retinue",
         version="1",
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        dependencies=[Depends(check_query)],
+        dependencies=[Depends(check_permission), Depends(check_query)],
         # Every poll of a dashboard would be a trace of its own.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.gateway = Gateway(runtime, Client(runtime), span)
-    # A task is stored more than once in the write that accepts it.
-    app.add_middleware(Access, token=token, body_limit=runtime.limits.message_size // 4)
+    signer = app.state.signer = None if token is None else Signer(token, namespace)
+    body_limit = runtime.limits.message_size // 4  # a task is stored more than once in the write that accepts it
+    app.add_middleware(Access, token=token, signer=signer, open_routes=OpenRoutes(_API), body_limit=body_limit)
+    if origins:  # around Access, since a preflight has no token and a page must be able to read a refusal
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["Location", "Retry-After", "X-Run-Id", "X-Should-Retry"],
+        )
     for kind in (RetinueError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, respond)
     app.add_exception_handler(ClientDisconnect, _nobody_listens)
-    documented = Depends(HTTPBearer(auto_error=False, description="RETINUE_API_TOKEN, if it is set."))
-    for router in (runs.router, chat.router):
+    documented = Depends(
+        HTTPBearer(auto_error=False, description="RETINUE_API_TOKEN if it is set, or a limited token.")
+    )
+    for router in _API:
         app.include_router(router, dependencies=[documented], responses={"default": {"model": ErrorBody}})
     for router in (fleet.router, inbox.router, run_page.router, _own):
         app.include_router(router)

@@ -56,7 +56,12 @@ class SubmitBody(RetryBody):
     history: list[MessageBody] = Field([], description="Messages that come before the task.")
     metadata: dict[str, JsonValue] = Field({}, description="Given to the run's tools.")
     tenant: str | None = Field(None, description="Whose run it is. A follow-up has its conversation's.")
+    tags: dict[str, str] = Field({}, description="Text by which runs are found and deleted.")
     priority: Literal["high", "normal", "low"] = "normal"
+    if_busy: Literal["reject", "queue", "interrupt"] = Field(
+        "reject", description="If the conversation has a run at work."
+    )
+    delay: float = Field(0, ge=0, description="Seconds before the run begins.")
 
 
 class ForkBody(RetryBody):
@@ -68,6 +73,7 @@ class AnswerBody(Body):
     approve: StrictBool | None = None
     text: str | None = None
     arguments: dict[str, JsonValue] | None = None
+    by: str | None = Field(None, description="Who answers. With a limited token, it is the token's subject.")
 
 
 class SignalBody(Body):
@@ -83,6 +89,10 @@ class Run(RunStatus, frozen=True):
 
 class Cancellation(BaseModel):
     cancelled: bool = Field(description="False if the run had ended or been cancelled already.")
+
+
+class Deletion(BaseModel):
+    deleted: int = Field(description="How many conversations.")
 
 
 class Listing(BaseModel, Generic[T]):

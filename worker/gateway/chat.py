@@ -9,11 +9,13 @@ from fastapi.responses import JSONResponse
 from orchestrations import AppInfo, OrchestrationResult
 from runtime_core import RetinueError
 
+from .callers import Caller
 from .chat_bodies import ChatBody
 from .completion import Completion
-from .context import Gateway, Here, Id, KeyedId, path_segment
+from .context import Gateway, Here, Id, Key, Who, path_segment
 from .continuing import serving
 from .errors import Refusal, refusal
+from .permissions import open_to
 from .repeats import ChatNote
 from .streams import EventStream
 
@@ -25,8 +27,13 @@ def _model(app: AppInfo, name: str) -> dict[str, Any]:
     return {"id": f"{app.name}.{name}", "object": "model", "created": 0, "owned_by": app.name, "description": about}
 
 
-async def _find(gateway: Gateway, model: str) -> tuple[AppInfo, str]:
-    known = {f"{app.name}.{name}": (app, name) for app in await gateway.client.apps() for name in app.orchestrations}
+async def _known(gateway: Gateway, caller: Caller) -> dict[str, tuple[AppInfo, str]]:
+    every = {f"{app.name}.{name}": (app, name) for app in await gateway.client.apps() for name in app.orchestrations}
+    return {model: found for model, found in every.items() if caller.may_start(model)}
+
+
+async def _find(gateway: Gateway, caller: Caller, model: str) -> tuple[AppInfo, str]:
+    known = await _known(gateway, caller)
     found = [known[model]] if model in known else [each for each in known.values() if each[1] == model]
     if len(found) != 1:
         advice = f"Choose from {', '.join(known)}." if known else "No app is registered: start a worker."
@@ -35,30 +42,39 @@ async def _find(gateway: Gateway, model: str) -> tuple[AppInfo, str]:
 
 
 @router.get("/models")
-async def list_models(gateway: Here) -> dict[str, Any]:
+@open_to("read", "submit")
+async def list_models(gateway: Here, caller: Who) -> dict[str, Any]:
     """Every orchestration, as `app.orchestration`."""
-    apps = await gateway.client.apps()
-    return {"object": "list", "data": [_model(app, name) for app in apps for name in app.orchestrations]}
+    return {"object": "list", "data": [_model(*each) for each in (await _known(gateway, caller)).values()]}
 
 
 @router.get("/models/{model}")
-async def read_model(gateway: Here, model: Id) -> dict[str, Any]:
-    return _model(*await _find(gateway, model))
+@open_to("read", "submit")
+async def read_model(gateway: Here, caller: Who, model: Id) -> dict[str, Any]:
+    return _model(*await _find(gateway, caller, model))
 
 
 @router.post("/chat/completions", responses={200: {"content": {"text/event-stream": {}}}})
-async def create_chat_completion(gateway: Here, request: Request, body: ChatBody, keyed_id: KeyedId) -> Response:
+@open_to("submit")
+async def create_chat_completion(
+    gateway: Here, caller: Who, request: Request, body: ChatBody, key: Key = None
+) -> Response:
     """Run a team on a chat. The completion's id is the run's. A repeat goes on where its run stopped."""
-    app, name = await _find(gateway, body.model)
+    if not caller.may("read"):
+        raise Refusal(403, "forbidden", "A chat gives its run's result, so it needs a token that allows 'read' too.")
+    caller.require_more_than_a_conversation("chat, since each completion begins a new one")
+    app, name = await _find(gateway, caller, body.model)
     history, task = body.history_and_task()
+    caller.check_messages([*history, *task], "messages")
+    options = caller.settle(metadata=body.metadata, tenant=None, tags=None, priority=None, budget=None)
     model = f"{app.name}.{name}"
-    note, run_id = None, keyed_id
+    note, run_id = None, await caller.new_run_id(None, key, None)
     if run_id is None:
-        note = await ChatNote.of(gateway.runtime, request, model)
+        note = await ChatNote.of(gateway.runtime, request, model, caller.grant)
         run_id = note.run_id
 
     async def submit(run_id: str) -> OrchestrationResult:
-        return await gateway.client.submit(model, task, run_id=run_id, history=history, metadata=body.metadata)
+        return await gateway.client.submit(model, task, run_id=run_id, history=history, **options)
 
     with gateway.span(f"submit {model}", request.headers):
         runs = await serving(gateway.client, run_id, submit)

@@ -1,10 +1,10 @@
 """What routes are given."""
 
 import asyncio
+import time
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from hashlib import blake2b
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote, unquote
 
@@ -16,7 +16,9 @@ from starlette.types import Receive
 from orchestrations import Client, OrchestrationResult
 from runtime_core import Runtime
 
+from .callers import Caller, LimitedCaller
 from .errors import Refusal
+from .grants import expired
 
 T = TypeVar("T")
 
@@ -30,13 +32,15 @@ class Gateway:
     client: Client
     span: Span
     closing: asyncio.Event = field(default_factory=asyncio.Event)
+    expires: float | None = None
+    """When the request's limited token does. Such a request has its own copy of this object."""
 
     async def attend(self, receive: Receive, work: Coroutine[Any, Any, T]) -> T:
-        """Do a request's long work, but only while both its client and this gateway stay.
+        """Do a request's long work, but only while its client and this gateway stay, and its token is valid.
 
         Raises:
             ClientDisconnect: The client went away.
-            Refusal: The gateway is shutting down.
+            Refusal: The gateway is shutting down, or the token has expired.
         """
 
         async def departure() -> None:
@@ -45,8 +49,9 @@ class Gateway:
 
         working, leaving = asyncio.create_task(work), asyncio.create_task(departure())
         tasks = [working, leaving, asyncio.create_task(self.closing.wait())]
+        left = None if self.expires is None else self.expires - time.time()
         try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait(tasks, timeout=left, return_when=asyncio.FIRST_COMPLETED)
         finally:
             for task in tasks:
                 task.cancel()
@@ -55,12 +60,14 @@ class Gateway:
             return working.result()
         if leaving in done:
             raise ClientDisconnect
+        if not done:
+            raise expired()
         raise Refusal(503, "unavailable", "The gateway is shutting down. The run goes on.")
 
 
 async def _gateway(request: Request) -> Gateway:
     gateway: Gateway = request.app.state.gateway
-    return gateway
+    return replace(gateway, expires=request.state.expires) if request.state.grant else gateway
 
 
 def path_segment(id: str) -> str:
@@ -78,14 +85,15 @@ After = Annotated[str | None, Query(description="The `next` of the page before."
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
-async def _run(gateway: Here, run_id: Id) -> OrchestrationResult:
-    return await gateway.client.run(run_id)
+async def _caller(gateway: Here, request: Request) -> Caller:
+    return LimitedCaller(gateway.client, request.state.grant) if request.state.grant else Caller(gateway.client)
 
 
-async def _keyed_id(
-    idempotency_key: Annotated[str | None, Header(min_length=1, description="The same key gives the same run.")] = None,
-) -> str | None:
-    return idempotency_key and f"run-{blake2b(idempotency_key.encode(), digest_size=12).hexdigest()}"
+Who = Annotated[Caller, Depends(_caller)]
+
+
+async def _run(caller: Who, run_id: Id) -> OrchestrationResult:
+    return await caller.run(run_id)
 
 
 async def _traced(gateway: Here, request: Request) -> Callable[[str], AbstractContextManager[object]]:
@@ -94,4 +102,6 @@ async def _traced(gateway: Here, request: Request) -> Callable[[str], AbstractCo
 
 Traced = Annotated[Callable[[str], AbstractContextManager[object]], Depends(_traced)]
 TheRun = Annotated[OrchestrationResult, Depends(_run)]
-KeyedId = Annotated[str | None, Depends(_keyed_id)]
+Key = Annotated[
+    str | None, Header(alias="idempotency-key", min_length=1, description="The same key gives the same run.")
+]

@@ -18,6 +18,8 @@ from orchestrations import OrchestrationResult
 from orchestrations.internal import abandon_after
 from runtime_core import Effects, RetinueError, Runtime
 
+from .grants import Grant
+
 REMEMBERED = 120.0
 """Seconds from a request's end until the same request is a new one. Clients back off for up to a minute."""
 GRACE = 20.0
@@ -41,14 +43,17 @@ _CALLER_HEADERS = (
 )
 
 
-async def _fingerprint(request: Request, model: str) -> str:
+async def _fingerprint(request: Request, model: str, grant: Grant | None) -> str:
     """A hash of who asks, and for what. Whether the answer is streamed makes no difference."""
     body: dict[str, Any] = {**await request.json(), "model": model, "stream": None, "stream_options": None}
     forwarded = request.headers.get("x-forwarded-for", "").partition(",")[0].strip()
     if forwarded.count(":") == 1 or "]:" in forwarded:  # some proxies add the port, which is new with each connection
         forwarded = forwarded.rpartition(":")[0]
     address = forwarded or (request.client and request.client.host)
-    parts = [address, [request.headers.get(name) for name in _CALLER_HEADERS], body]
+    headers = {name: request.headers.get(name) for name in _CALLER_HEADERS}
+    if grant:  # in place of the token, so that a repeat with a renewed one is still a repeat
+        headers["authorization"] = json.dumps(grant.model_dump(mode="json"), sort_keys=True)
+    parts = [address, list(headers.values()), body]
     return blake2b(json.dumps(parts, sort_keys=True).encode(), digest_size=16).hexdigest()
 
 
@@ -62,9 +67,9 @@ class ChatNote:
         self._answered = False
 
     @classmethod
-    async def of(cls, runtime: Runtime, request: Request, model: str) -> Self:
+    async def of(cls, runtime: Runtime, request: Request, model: str, grant: Grant | None) -> Self:
         """The note of the request that this one repeats, or else a new one."""
-        fingerprint = await _fingerprint(request, model)
+        fingerprint = await _fingerprint(request, model, grant)
         # OpenAI's clients count their tries, which shows that an answer was sent and never arrived.
         says_it_repeats = request.headers.get("x-stainless-retry-count", "0") != "0"
         while True:  # another round only if a request like this one wrote its note in between

@@ -1,24 +1,25 @@
-"""The routes that start, read and steer runs."""
+"""The routes that start, read and steer one run."""
 
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic_core import to_jsonable_python
 
-import orchestrations
-from orchestrations import AppInfo, ChatMessage, Client, Event, OrchestrationResult, RunCancelled, RunFailed, RunStatus
+from orchestrations import ChatMessage, Event, OrchestrationResult, RequestClosed, RunCancelled, RunFailed
 from orchestrations.internal import typed_output
 
 from .bodies import AnswerBody, Cancellation, ForkBody, Listing, RetryBody, Run, SignalBody, SubmitBody, as_text
-from .context import After, Here, Id, KeyedId, Limit, TheRun, Traced, path_segment
+from .callers import Caller
+from .context import Here, Id, Key, TheRun, Traced, Who, path_segment
+from .errors import Refusal
+from .permissions import open_to
 from .streams import EventStream, frame
 from .tasks import read_task
 
 router = APIRouter(prefix="/v1", tags=["runs"])
 
-_State = Literal["queued", "running", "waiting", "blocked", "completed", "failed", "cancelled"]
 _CURSOR = r"^[0-9]{0,15}$"
 
 
@@ -31,53 +32,54 @@ async def _described(run: OrchestrationResult) -> Run:
     return Run(**dict(status), result=to_jsonable_python(result), text=as_text(result), output=output)
 
 
-async def _accepted(run: OrchestrationResult, response: Response) -> Run:
+async def _accepted(caller: Caller, run: OrchestrationResult, response: Response) -> Run:
     response.headers["Location"] = f"/v1/runs/{path_segment(run.run_id)}"
-    return await _described(run)
+    return await _described(run) if caller.may("read") else Run(**dict(await run.status()))
+
+
+async def _branch_options(caller: Caller, run: OrchestrationResult, body: RetryBody, key: str | None) -> dict[str, Any]:
+    """The id and the budget for a retry or a fork of `run`."""
+    status = await run.status()
+    await caller.check_start(f"{status.app}.{status.orchestration}")
+    return {"run_id": await caller.new_run_id(body.run_id, key, status.tenant), **caller.settle(budget=body.budget)}
 
 
 @router.post("/runs", status_code=202)
-async def submit_run(gateway: Here, body: SubmitBody, keyed_id: KeyedId, traced: Traced, response: Response) -> Run:
+@open_to("submit")
+async def submit_run(
+    gateway: Here, caller: Who, body: SubmitBody, traced: Traced, response: Response, key: Key = None
+) -> Run:
     """Start a run. It is stored when this answers."""
+    priority = body.priority if "priority" in body.model_fields_set else None
+    options = caller.settle(
+        tenant=body.tenant,
+        tags=body.tags or None,
+        metadata=body.metadata or None,
+        priority=priority,
+        budget=body.budget,
+    )
+    await caller.check_start(body.orchestration)
+    task = await read_task(gateway.client, body.orchestration, body.task)
+    history = [each.message() for each in body.history]
+    caller.check_messages(history, "history")
+    if isinstance(task, list):
+        caller.check_messages([each for each in task if isinstance(each, ChatMessage)], "task")
     with traced(f"submit {body.orchestration}"):
         run = await gateway.client.submit(
             body.orchestration,
-            await read_task(gateway.client, body.orchestration, body.task),
-            run_id=keyed_id if body.run_id is None else body.run_id,
-            conversation_id=body.conversation_id,
-            history=[each.message() for each in body.history],
-            budget=body.budget,
-            metadata=body.metadata,
-            tenant=body.tenant,
-            priority=body.priority,
+            task,
+            run_id=await caller.new_run_id(body.run_id, key, body.tenant),
+            conversation_id=await caller.conversation_id(body.conversation_id),
+            history=history,
+            if_busy=body.if_busy,
+            delay=body.delay,
+            **options,
         )
-    return await _accepted(run, response)
-
-
-@router.get("/runs")
-async def list_runs(
-    gateway: Here,
-    state: _State | None = None,
-    app: str | None = None,
-    orchestration: Annotated[str | None, Query(description="Its name, without the app's.")] = None,
-    conversation_id: str | None = None,
-    tenant: str | None = None,
-    after: After = None,
-    limit: Limit = 50,
-) -> Listing[RunStatus]:
-    """The newest first."""
-    page = await Client(gateway.runtime, app).runs(
-        state=state,
-        orchestration=orchestration,
-        conversation_id=conversation_id,
-        tenant=tenant,
-        after=after,
-        limit=limit,
-    )
-    return Listing(items=list(page.items), next=page.next)
+    return await _accepted(caller, run, response)
 
 
 @router.get("/runs/{run_id}")
+@open_to("read")
 async def read_run(
     gateway: Here,
     request: Request,
@@ -99,11 +101,13 @@ async def read_run(
         204: {"description": "The run has ended, and has no event past the cursor."},
     },
 )
+@open_to("read", token_in_query=True)
 async def follow_run(
     gateway: Here,
     run: TheRun,
     after: Annotated[str | None, Query(pattern=_CURSOR, description="The cursor of an event.")] = None,
     last_event_id: Annotated[str | None, Header(pattern=_CURSOR, description="Overrides `after`.")] = None,
+    access_token: Annotated[str | None, Query(description="A limited token, as EventSource sends no headers.")] = None,
 ) -> Response:
     """Server-sent events, from the start or from a cursor, up to `run_ended`."""
     cursor = last_event_id or after
@@ -119,18 +123,28 @@ async def follow_run(
 
 
 @router.get("/runs/{run_id}/transcript")
+@open_to("read")
 async def read_transcript(run: TheRun, nested: bool = False) -> Listing[ChatMessage]:
     """The conversation up to this run's end. With `nested`, what was said inside nested teams too."""
     return Listing(items=await run.transcript(nested=nested))
 
 
 @router.post("/runs/{run_id}/requests/{request_id}/answer", status_code=204)
-async def answer_request(run: TheRun, request_id: Id, body: AnswerBody) -> None:
+@open_to("answer", "reply")
+async def answer_request(caller: Who, run: TheRun, request_id: Id, body: AnswerBody) -> None:
     """Close a request. Of several answers, exactly one succeeds."""
-    await run.answer(request_id, approve=body.approve, text=body.text, arguments=body.arguments)
+    who = caller.settle(by=body.by)
+    if not caller.may("answer"):
+        kinds = {request.id: request.kind for request in (await run.status()).requests}
+        if request_id not in kinds:
+            raise RequestClosed(f"The run {run.run_id!r} has no open request {request_id!r}.")
+        if kinds[request_id] != "input":
+            raise Refusal(403, "forbidden", "Only a token that allows 'answer' decides approvals, reviews and plans.")
+    await run.answer(request_id, approve=body.approve, text=body.text, arguments=body.arguments, **who)
 
 
 @router.post("/runs/{run_id}/signals/{name}", status_code=204)
+@open_to("answer")
 async def signal_run(
     run: TheRun,
     name: Id,
@@ -143,57 +157,33 @@ async def signal_run(
 
 
 @router.post("/runs/{run_id}/cancel")
+@open_to("submit")
 async def cancel_run(run: TheRun) -> Cancellation:
     """Stop the run's work now."""
     return Cancellation(cancelled=await run.cancel())
 
 
 @router.post("/runs/{run_id}/retry", status_code=202)
+@open_to("submit")
 async def retry_run(
-    run: TheRun, keyed_id: KeyedId, traced: Traced, response: Response, body: RetryBody | None = None
+    caller: Who, run: TheRun, traced: Traced, response: Response, body: RetryBody | None = None, key: Key = None
 ) -> Run:
     """Continue a failed run as a new one, which repeats no finished call."""
-    body = body or RetryBody()
-    run_id = keyed_id if body.run_id is None else body.run_id
+    options = await _branch_options(caller, run, body or RetryBody(), key)
     with traced("retry"):
-        retried = await run.retry(run_id=run_id, budget=body.budget)
-    return await _accepted(retried, response)
+        retried = await run.retry(**options)
+    return await _accepted(caller, retried, response)
 
 
 @router.post("/runs/{run_id}/fork", status_code=202)
+@open_to("submit")
 async def fork_run(
-    run: TheRun, keyed_id: KeyedId, traced: Traced, response: Response, body: ForkBody | None = None
+    caller: Who, run: TheRun, traced: Traced, response: Response, body: ForkBody | None = None, key: Key = None
 ) -> Run:
     """Begin a new conversation from where this run stood after a turn."""
     body = body or ForkBody()
-    run_id = keyed_id if body.run_id is None else body.run_id
+    caller.require_more_than_a_conversation("fork, since that begins a new one")
+    options = await _branch_options(caller, run, body, key)
     with traced("fork"):
-        forked = await run.fork(body.turn, message=body.message, run_id=run_id, budget=body.budget)
-    return await _accepted(forked, response)
-
-
-@router.get("/requests")
-async def list_requests(
-    gateway: Here, app: str | None = None, after: After = None, limit: Limit = 50
-) -> Listing[orchestrations.Request]:
-    """What runs need from people, the oldest first."""
-    page = await Client(gateway.runtime, app).requests(after=after, limit=limit)
-    return Listing(items=list(page.items), next=page.next)
-
-
-@router.get("/apps")
-async def list_apps(gateway: Here) -> Listing[AppInfo]:
-    """The apps that workers and coordinators have registered, with their teams."""
-    return Listing(items=await gateway.client.apps())
-
-
-@router.get("/conversations/{conversation_id}")
-async def export_conversation(gateway: Here, conversation_id: Id) -> dict[str, Any]:
-    """Its runs and its whole transcript."""
-    return await gateway.client.export_conversation(conversation_id)
-
-
-@router.delete("/conversations/{conversation_id}", status_code=204)
-async def delete_conversation(gateway: Here, conversation_id: Id) -> None:
-    """Delete it with its runs, events and requests. Work in flight stops."""
-    await gateway.client.delete_conversation(conversation_id)
+        forked = await run.fork(body.turn, message=body.message, **options)
+    return await _accepted(caller, forked, response)
