@@ -34,11 +34,14 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
     if token is None and not ip_address(address[0]).is_loopback:
         raise ConfigurationError(f"Other machines could reach {host}: set RETINUE_API_TOKEN, or leave out --host.")
     try:
-        return socket.create_server(address, family=family)
+        listener = socket.create_server(address, family=family)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise ConfigurationError(f"Port {port} on {host} is in use: choose another with --port.") from None
         raise ConfigurationError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+    # Connections inherit it. asyncio's own loop leaves it off for such a socket, and each body would wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 class Server(uvicorn.Server):
