@@ -1,1 +1,1 @@
-"""`make chaos`: all five patterns on real processes, under faults, with an independent checker."""
+"""`make chaos`: every kind of team on real processes, under faults, with an independent checker."""

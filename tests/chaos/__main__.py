@@ -16,6 +16,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--runs", type=int, default=10_000)
 parser.add_argument("--faults", type=int, default=200)
 parser.add_argument("--in-flight", type=int, default=60)
+parser.add_argument("--rate", type=int, default=100, help="model calls a second that the rate limit allows")
 parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="of the order of the faults")
 given = parser.parse_args()
 
@@ -27,6 +28,7 @@ with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile("w", s
             runs=given.runs,
             faults=shuffled_faults(given.faults, given.seed),
             in_flight=given.in_flight,
+            rate=given.rate,
             seed=given.seed,
             progress=lambda text: print(text, file=sys.stderr),
         )

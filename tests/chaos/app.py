@@ -3,11 +3,17 @@
 import asyncio
 import json
 import os
+import time
 from dataclasses import dataclass
 
 import orchestrations as o
 from broker_redis import _script
 from runtime_core import MessageContext, RoutedAgent, rpc
+
+# Without a version, the app has no limits and no rough tools. Other tests load it so, also under release 1.0.
+VERSION = os.environ.get("CHAOS_VERSION", "")
+LEASE = 2
+SEATS = {"capped": 3, "bolt": 20}  # how many runs each of these tenants may have at work
 
 # To show that the checker can fail: lines of the Lua, and what takes their places.
 SAFEGUARDS = {
@@ -66,8 +72,19 @@ async def pay(note: str, ctx: o.ToolContext) -> str:
     return await work("pay", note, ctx)
 
 
+async def crash(note: str) -> str:
+    os._exit(1)
+
+
+async def block(note: str, ctx: o.ToolContext) -> str:
+    time.sleep(1.5 * LEASE)
+    return await work("block", note, ctx)
+
+
 def model(name):
-    return o.OpenAIModel(name, api_key=f"process-{os.getpid()}")  # so that a fault can be aimed at a call
+    limit = o.RateLimit(requests_per_minute=60 * int(os.environ["CHAOS_RATE"]), name="all") if VERSION else None
+    # The key tells the model who is calling, so that a fault can be aimed at a call, and a version is on record.
+    return o.OpenAIModel(name, api_key=f"process-{VERSION}-{os.getpid()}", rate_limit=limit)
 
 
 writer = o.ChatAgent("writer", model=model("writer"), description="Writes.")
@@ -103,6 +120,17 @@ def workflow_and_graph():
     ]
 
 
+def rough_teams():
+    return [
+        o.SequentialOrchestration([o.ChatAgent(agent, model=model(agent), tools=[tool])], name=team)
+        for team, agent, tool in (("poison", "killer", crash), ("stall", "blocker", block))
+    ]
+
+
+def tenant_limits(tenant):
+    return o.TenantLimits(runs=SEATS[tenant]) if tenant in SEATS else None
+
+
 app = o.App(
     "chaos",
     [
@@ -112,8 +140,10 @@ app = o.App(
         o.HandoffOrchestration([triage, cashier], name="handoff"),
         o.MagenticOrchestration([writer, clerk], name="magentic", manager=o.StandardMagenticManager(model("planner"))),
         *workflow_and_graph(),
+        *(rough_teams() if VERSION else []),
     ],
     actors={"tally": Tally},
+    **({"version": VERSION, "tenant_limits": tenant_limits} if VERSION else {}),
 )
 
 if without := os.environ.get("CHAOS_WITHOUT"):

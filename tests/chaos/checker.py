@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 
 from .model import RUN, STAMP, plain
 
-TOOLS = ("look_up", "pay")
+TOOLS = ("look_up", "pay", "block")
 
 
 def acted_on(model_calls, tool_calls, *records):

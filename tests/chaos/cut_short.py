@@ -20,7 +20,7 @@ async def read_back(client, runs):
     transcripts = {run.run_id: [each.model_dump(mode="json") for each in await run.transcript()] for run in runs}
     retried = {status["retry_of"] for status in export["runs"]}  # a retry's usage includes theirs
     usage = sum(status["usage"]["model_calls"] for status in export["runs"] if status["run_id"] not in retried)
-    return {"export": export["transcript"], "transcripts": transcripts, "model_calls": usage}
+    return {"export": export["transcript"], "transcripts": transcripts, "model_calls": usage, "runs": export["runs"]}
 
 
 async def send_signal(run, event):
@@ -92,7 +92,7 @@ class CutShort:
         client = self._load.client
         if fail_after is not None:
             self._model.allowances[id] = fail_after
-        runs = [await client.submit(pattern, f"Do {id}.", run_id=id)]
+        runs = [await client.submit(pattern, f"Do {id}.", run_id=id, tenant="bolt")]
         if fail_after is not None:
             await approve_until(runs[0])
             del self._model.allowances[id]

@@ -10,18 +10,25 @@ from contextlib import AsyncExitStack, nullcontext, suppress
 
 from broker_redis import LocalRedis, RedisRuntime
 from orchestrations import Client, RequestClosed
+from orchestrations._runs.stored.names import SEAT
+from orchestrations.internal import set_shares
 from runtime_core import AgentId, RetinueError
 from tests.support.fleet import Fleet
 from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
 
-from .app import Count, app
-from .checker import check, check_records
+from . import isolation
+from .app import SEATS, Count, app
+from .checker import acted_on, check, check_records
 from .cut_short import CutShort, read_back, send_signal
-from .faults import KINDS, Faults
-from .model import Model
+from .faults import KINDS, RARE_KINDS, Faults
+from .model import RUN, Model
+from .neighbours import Neighbours
 
 PATTERNS = [team.name for team in app.orchestrations]
 COUNTED = ("run_started", "message", "request", "answer", "progress", "signal", "run_ended")
+LANES = [(None, "normal"), ("acme", "high"), ("acme", "low"), ("bolt", "normal"), ("bolt", "high")]
+SHARES = {"v1": 60, "v2": 40}
 STUCK_AFTER = 90
 CUT_SHORT = 0.3  # conversations whose first run is cancelled or fails, for each one that goes to its end
 
@@ -36,14 +43,17 @@ class Load:
         self.patience = STUCK_AFTER
         self._numbers = itertools.count()
 
-    async def one(self):
+    async def one(self, pattern=None, lane=None, submitted=lambda id: None):
+        """By default, the patterns and the lanes take turns."""
         number = next(self._numbers)
-        id, pattern = f"run-{number}", PATTERNS[number % len(PATTERNS)]
+        id, pattern = f"run-{number}", pattern or PATTERNS[number % len(PATTERNS)]
+        tenant, priority = lane or LANES[number % len(LANES)]
         self.runs[id] = pattern, "it never ended"
         try:
             async with asyncio.timeout(self.patience):
                 await self.runtime.tell(Count(number), AgentId("tally", str(number % 10)))
-                run = await self.client.submit(pattern, f"Do {id}.", run_id=id)
+                run = await self.client.submit(pattern, f"Do {id}.", run_id=id, tenant=tenant, priority=priority)
+                submitted(id)
                 self.runs[id] = pattern, await self.follow(run)
                 self.conversations[id] = await read_back(self.client, [run])
         except (RetinueError, TimeoutError) as error:
@@ -68,35 +78,59 @@ class Load:
             [status.stop_reason, status.turns, status.usage.model_calls, sorted((+seen).items()), texts, said]
         )
 
-    async def audit(self):
+    async def audit(self, poisoned=()):
         tallies = [AgentId("tally", str(key)) for key in range(10)]
         calls = (self.runtime.send_message(Count(None), tally, timeout=self.patience) for tally in tallies)
         counts = [count for count in await asyncio.gather(*calls, return_exceptions=True) if isinstance(count, int)]
         if sum(counts) != len(self.runs):
             self.problems.append(f"{len(self.runs)} tells were counted as {sum(counts)}")
-        self.problems += [f"dead letter: {each}" for each in (await self.runtime.store.dead_letters()).items]
+        letters = (await self.runtime.store.dead_letters()).items
+        others = [each for each in letters if not set(RUN.findall(each.actor.key)).intersection(poisoned)]
+        self.problems += [f"dead letter: {each}" for each in others]
+
+
+async def left_over(store, patience):
+    """What is still in a queue, or has or wants a seat, when every run has ended."""
+    found = []
+
+    async def nothing():
+        queues = [each for each in await store.backlog() if each.ready or each.retrying or each.blocked]
+        seats = (await store.documents(SEAT)).items
+        found[:] = [*(f"left in a queue: {each}" for each in queues), *(f"a seat is left: {each}" for each in seats)]
+        return not found
+
+    await nothing()
+    with suppress(TimeoutError):
+        await eventually(nothing, patience)
+    return found
 
 
 def shuffled_faults(count, seed):
-    kinds = list(itertools.islice(itertools.cycle(KINDS), count))
+    rare = RARE_KINDS * (1 + count // 60)
+    kinds = list(itertools.islice(itertools.chain(rare, itertools.cycle(KINDS)), count))
     random.Random(seed).shuffle(kinds)
     return kinds
 
 
-async def chaos(folder, *, runs, faults, in_flight, seed=0, without=None, progress=lambda text: None):
-    """At least `runs` runs, spread over the `faults`, which are kinds in order."""
+async def chaos(folder, *, runs, faults, in_flight, rate=100, seed=0, without=None, progress=lambda text: None):
+    """At least `runs` runs, spread over the `faults`, which are kinds in order. `rate` is in calls a second."""
     began = time.monotonic()
+    shares = {"v1": 100} if without else SHARES  # fewer processes start sooner
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         redis = await enter(LocalRedis(folder / "redis", config={"appendfsync": "always"}))
         model = await enter(Model())
         proxies = {name: await enter(Proxy(redis.url)) for name in ("client", "hosts", "others")}
         fleet = await enter(Fleet(proxies["hosts"].url, "retinue", folder))
-        fleet.env |= {"OPENAI_BASE_URL": model.url, "CHAOS_WITHOUT": without or ""}
+        fleet.env |= {"OPENAI_BASE_URL": model.url, "CHAOS_WITHOUT": without or "", "CHAOS_RATE": str(rate)}
         load = Load(await enter(RedisRuntime(proxies["client"].url, outage_timeout=STUCK_AFTER)))
         cut_short = CutShort(load, model, seed)
-        injector = Faults(seed, fleet, redis, model, proxies, load.runtime)
-        await asyncio.gather(*map(injector.start, ["worker", "worker", "coordinator", "coordinator"]))
+        group = asyncio.TaskGroup()
+        neighbours = Neighbours(load, group)
+        injector = Faults(seed, fleet, redis, model, proxies, load.runtime, neighbours)
+        roles = "worker", "worker", "coordinator", "coordinator"
+        await asyncio.gather(*(injector.start(role, version) for version in shares for role in roles))
+        await set_shares(load.runtime, "chaos", shares)
         await asyncio.gather(*(load.one() for _ in PATTERNS))
         assert not load.problems, load.problems
         if without:  # runs are expected to hang, and are not what the checker is to notice
@@ -107,21 +141,35 @@ async def chaos(folder, *, runs, faults, in_flight, seed=0, without=None, progre
                 await (cut_short.one() if not without and cut_short.begun < CUT_SHORT * len(load.runs) else load.one())
 
         async def inject():
+            shown = 0
             for done, kind in enumerate(faults):
                 while len(load.runs) < runs * done / len(faults):
                     await asyncio.sleep(0.05)
                 await asyncio.wait_for(injector.inject(kind), STUCK_AFTER)
                 progress(f"{done + 1} faults ({kind}), {len(load.runs)} runs, {len(load.problems)} problems")
+                for problem in load.problems[shown:]:
+                    progress(problem)
+                shown = len(load.problems)
 
-        async with asyncio.TaskGroup() as group:
+        async with group:
             injecting = group.create_task(inject())
             for _ in range(in_flight):
                 group.create_task(lane())
-        await load.audit()
+        await load.audit(poisoned=[id for id, (team, _) in neighbours.endings.items() if team == "poison"])
+        if not without:
+            load.problems += await left_over(load.runtime.store, STUCK_AFTER)
         await injector.stop()
     tool_calls = [json.loads(line) for line in (folder / "tools.jsonl").read_text().splitlines()]
     problems, repeated = check(load.runs, model.calls, tool_calls, load.conversations)
     problems += check_records(load.conversations, model.calls, tool_calls)
+    spans = isolation.spans_of(model.calls, acted_on(model.calls, tool_calls, load.conversations))
+    statuses = {id: told["runs"] for id, told in load.conversations.items()}
+    problems += isolation.check_rough(neighbours.endings)
+    problems += isolation.check_floods(neighbours.floods, spans)
+    problems += isolation.check_versions(statuses, model.calls, shares)
+    too_many, most_at_work = isolation.check_cap(statuses, spans, "capped", SEATS["capped"])
+    too_fast, most_used = isolation.check_rate(statuses, model.calls, rate)
+    problems += too_many + too_fast
     return {
         "seed": seed,
         "runs": len(load.runs),
@@ -130,6 +178,9 @@ async def chaos(folder, *, runs, faults, in_flight, seed=0, without=None, progre
         "model_calls": len(model.calls),
         "tool_calls": len(tool_calls),
         "in_flight_calls_repeated": repeated,
+        "model_calls_by_version": dict(Counter(call["version"] for call in model.calls)),
+        "most_capped_runs_at_work": most_at_work,
+        "most_of_rate_limit_used": round(most_used, 2),
         "seconds": round(time.monotonic() - began),
         "problems": load.problems + problems,
     }

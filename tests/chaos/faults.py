@@ -8,33 +8,41 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from tests.support.waiting import eventually
 
+from .app import LEASE
+
 APP = Path(__file__).with_name("app.py")
-LEASE = 2
 KINDS = (
     *(action + role for action in ("kill", "freeze", "drain") for role in ("", "-coordinator")),
-    *("cut", "lose-reply", "restart-redis"),
+    *("cut", "lose-reply", "restart-redis", "stall"),
 )
+RARE_KINDS = ("poison", "flood", "flood-capped")  # each of these takes as long as many others
 
 
 class Faults:
-    def __init__(self, seed, fleet, redis, model, proxies, runtime):
+    def __init__(self, seed, fleet, redis, model, proxies, runtime, neighbours):
         self._random = random.Random(seed)
         self._fleet = fleet
         self._redis = redis
         self._model = model
         self._proxies = proxies
         self._runtime = runtime
+        self._neighbours = neighbours
         self._hosts = {}
+        self._versions = {}
         self._routes = itertools.cycle(["hosts", "others"])
 
-    async def start(self, role):
+    async def start(self, role, version, ready="is ready"):
         # Half of the hosts go through each proxy, so that a cut parts some from the others.
         route = next(self._routes)
-        env = {"RETINUE_REDIS_URL": self._proxies[route].url}
-        process = await self._fleet.start(role, APP, "--lease", LEASE, "--concurrency", 40, "--drain", 20, env=env)
+        env = {"RETINUE_REDIS_URL": self._proxies[route].url, "CHAOS_VERSION": version}
+        flags = "--lease", LEASE, "--concurrency", 40, "--drain", 20
+        process = await self._fleet.start(role, APP, *flags, env=env, ready=ready)
         self._hosts[process.pid] = role, process
+        self._versions[process.pid] = version
 
     async def stop(self):
         """Drain, so that whatever a stale owner would still do is on record before the check."""
@@ -64,9 +72,9 @@ class Faults:
         finally:
             self._model.traps.remove(trap)
 
-    async def _replace(self, process):
+    async def _replace(self, process, **options):
         role, _ = self._hosts.pop(process.pid)
-        code, _ = await asyncio.gather(process.wait(), self.start(role))
+        code, _ = await asyncio.gather(process.wait(), self.start(role, self._versions[process.pid], **options))
         return code
 
     async def _kill(self, role):
@@ -114,3 +122,26 @@ class Faults:
         os.kill(self._redis.pid, signal.SIGKILL)
         await self._redis.stop()
         await self._redis.start()
+
+    async def _stall(self):
+        await self._neighbours.rough("stall")
+
+    async def _poison(self):
+        """Restarts the workers that the run kills. No other fault comes meanwhile, which could mislead the search."""
+        run = asyncio.create_task(self._neighbours.rough("poison"))
+        try:
+            while not run.done():
+                await asyncio.wait([run], timeout=0.05)
+                for _, process in list(self._hosts.values()):
+                    if not psutil.pid_exists(process.pid):
+                        await self._replace(process, ready=None)  # it may be killed again before it says so
+            await run
+        finally:
+            run.cancel()
+        await asyncio.gather(*(process.prints("is ready") for _, process in self._hosts.values()))
+
+    async def _flood(self):
+        await self._neighbours.flood("flooder", 300)
+
+    async def _flood_capped(self):
+        await self._neighbours.flood("capped", 45)

@@ -4,12 +4,13 @@ import asyncio
 import json
 import os
 import re
+import time
 from hashlib import blake2b
 
 from aiohttp import web
 
 STAMP = re.compile(r"<[0-9a-f]{12}>")
-RUN = re.compile(r"(?:run|cut)-\d+")  # a conversation, whose first run goes to its end or is cut short
+RUN = re.compile(r"(?:run|cut|rough)-\d+")  # a conversation: ordinary, cut short, or with a tool that does harm
 PAYMENT = re.compile(r'pay gave|pay with|"name": "pay"')  # its result, a note of it, or the call itself
 
 
@@ -36,7 +37,12 @@ def answer(agent, messages, text, stamp):
         return f"Planned {stamp}"
     if agent == "triage":
         return [("transfer_to_cashier", {"reason": stamp})]
-    tools = {"clerk": ["look_up"], "cashier": ["look_up"] if PAYMENT.search(text) else ["look_up", "pay"]}.get(agent)
+    tools = {
+        "clerk": ["look_up"],
+        "cashier": ["look_up"] if PAYMENT.search(text) else ["look_up", "pay"],
+        "killer": ["crash"],
+        "blocker": ["block"],
+    }.get(agent)
     if tools and messages[-1]["role"] != "tool":
         return [(tool, {"note": stamp}) for tool in tools]
     return f"{agent} has spoken {stamp}"
@@ -96,6 +102,8 @@ class Model:
         text, stamp = json.dumps(said), f"<{os.urandom(6).hex()}>"
         step = blake2b(plain(agent + text).encode(), digest_size=8).hexdigest()
         call = {"run": RUN.search(text)[0], "step": step, "stamp": stamp, "input": "".join(STAMP.findall(text))}
+        _, version, pid = request.headers["Authorization"].split("-")
+        call |= {"version": version, "time": time.time()}
         self.calls.append(call)
         if call["run"] in self.allowances:
             self.allowances[call["run"]] -= 1
@@ -104,6 +112,6 @@ class Model:
                 await self.pause(body)
                 return web.json_response({"error": {"message": "This call is refused."}}, status=403)
         for trap in list(self.traps):
-            trap(int(request.headers["Authorization"].rpartition("-")[2]), body, call)
+            trap(int(pid), body, call)
         await self.pause(body)
         return web.Response(text=stream(answer(agent, messages, text, stamp)), content_type="text/event-stream")
