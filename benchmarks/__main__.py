@@ -21,7 +21,7 @@ OURS = {
     "streams": fleet.streams,
     "idle": fleet.idle,
 }
-MODULES = ("recovery", "bystanders", "parked", "limits", "blocking", "width")
+MODULES = ("recovery", "bystanders", "parked", "limits", "lanes", "blocking", "width")
 PEERS = {
     "autogen-latency": ("autogen", "rpc-latency"),
     "autogen-calls": ("autogen", "rpc-throughput"),
