@@ -39,6 +39,8 @@ class ChatAgent(Agent):
         middleware: Outermost first.
     """
 
+    _listens = True
+
     def __init__(
         self,
         name: str,

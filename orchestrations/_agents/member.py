@@ -83,6 +83,9 @@ class Member:
 
 
 class Agent(Member, ABC):
+    _listens = False
+    """Whether it hears, in mid-turn, what is sent to its run."""
+
     @abstractmethod
     async def _respond(self, turn: AgentTurn) -> list[ChatMessage]:
         """The messages of one turn. It is run again from the top after a crash or a pause."""

@@ -11,8 +11,10 @@ from .._errors import InvalidOutput, ModelError
 from .._messages import ChatMessage
 from .._models.output import checked_output
 from .._models.protocol import ModelRequest, ModelResponse, ToolSpec
+from .listening import hear
 from .tool_calls import ToolResult, ToolRunner
 from .turn import AgentTurn
+from .view import Line
 from .window import Window
 
 _REPAIRS = 2
@@ -48,6 +50,8 @@ class ToolLoop:
         self._prompt, signals = prompt, {signal.name for signal in self.turn.signals}
         for number in count():
             step = f"model.{number}"
+            if sent := await hear(self.turn, number):
+                self._prompt = [*self._prompt, *(Line(message).heard() for message in sent)]
             reply = await self._ask(step)
             if called := {call.name for call in reply.tool_calls}:
                 if not called <= signals:

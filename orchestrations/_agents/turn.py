@@ -44,6 +44,14 @@ def check_signal_name(name: str) -> None:
         raise ConfigurationError(f"A signal's name is printable text of 1 to 200 characters, not {name!r}.")
 
 
+@dataclass
+class Inbox:
+    """The log of what was sent to the run, and how far the turn has read it."""
+
+    log: str
+    heard: int
+
+
 class Paused(BaseException):
     """The turn cannot go on without its `needs`. Not an `Exception`, so that no tool or middleware swallows it."""
 
@@ -77,6 +85,7 @@ class AgentTurn:
     """Raises `ValueError`, worded for the model, if a well-formed output is still wrong."""
     answers: Mapping[str, Answer] | None = None
     """None where a turn cannot pause."""
+    inbox: Inbox | None = None
     prefix: str = ""
     needs: dict[str, Question | Delegation | SignalWait] = field(default_factory=dict)
     forgotten: set[str] = field(default_factory=set)

@@ -1,6 +1,6 @@
 """What a tool or a function can know about its call, and can do durably."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -9,20 +9,21 @@ from pydantic import JsonValue
 from runtime_core import ConfigurationError
 
 from .._callables import call
-from .._context import ModelContext
+from .._context import RunContext
 from .memory import Memory
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class ToolContext(ModelContext):
+class ToolContext(RunContext):
     """Given to a parameter of this type. `idempotency_key` is the same in every try of one call.
 
     One that a test makes by hand records nothing: its steps just run, and its events go nowhere.
     """
 
     idempotency_key: str
+    metadata: Mapping[str, JsonValue]
     approved_by: str | None = None
     """The `by` of the answer that let this call run."""
 

@@ -19,6 +19,7 @@ OPEN = {
     "GET /v1/runs/{run_id}/events": ({"read"}, None),
     "GET /v1/runs/{run_id}/transcript": ({"read"}, None),
     "POST /v1/runs/{run_id}/requests/{request_id}/answer": ({"answer", "reply"}, {"approve": True}),
+    "POST /v1/runs/{run_id}/messages": ({"submit"}, {"message": "More."}),
     "POST /v1/runs/{run_id}/signals/{name}": ({"answer"}, {}),
     "POST /v1/runs/{run_id}/cancel": ({"submit"}, None),
     "POST /v1/runs/{run_id}/retry": ({"submit"}, {}),

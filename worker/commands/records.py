@@ -20,6 +20,9 @@ AppName = Annotated[str | None, typer.Option("--app", metavar="NAME", help="Only
 Limit = Annotated[int, typer.Option(metavar="N", min=1, max=1000, help="The size of a page.")]
 After = Annotated[str | None, typer.Option(metavar="CURSOR", help="Go on after an earlier page.")]
 Conversation = Annotated[str, typer.Argument(metavar="CONVERSATION", help="By default, its first run's id.")]
+Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's.")]
+Tags = Annotated[list[str] | None, typer.Option("--tag", metavar="KEY=VALUE", help="Only with this tag. Repeatable.")]
+Words = Annotated[str | None, typer.Option("--text", metavar="WORDS", help="Only if the task has all these words.")]
 
 
 @commands.command()
@@ -28,8 +31,9 @@ def runs(
     app: AppName = None,
     orchestration: Annotated[str | None, typer.Option(metavar="NAME", help="Only this orchestration's.")] = None,
     conversation: Annotated[str | None, typer.Option(metavar="ID", help="Only this conversation's.")] = None,
-    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's.")] = None,
-    tag: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only with this tag. Repeatable.")] = None,
+    tenant: Tenant = None,
+    tag: Tags = None,
+    text: Words = None,
     limit: Limit = 20,
     after: After = None,
     json: Json = False,
@@ -50,6 +54,7 @@ def runs(
             conversation_id=conversation,
             tenant=tenant,
             tags=tags,
+            text=text,
             after=after,
             limit=limit,
         )
@@ -80,6 +85,9 @@ def show(run_id: RunId, json: Json = False, redis: Redis = None, namespace: Name
 @commands.command()
 def requests(
     app: AppName = None,
+    tenant: Tenant = None,
+    tag: Tags = None,
+    text: Words = None,
     limit: Limit = 20,
     after: After = None,
     json: Json = False,
@@ -87,11 +95,13 @@ def requests(
     namespace: Namespace = None,
 ) -> None:
     """List the open requests of all runs, the oldest first."""
+    tags = read_tags(tag)
 
     async def body(client: "Client") -> None:
         from ..console.reports import print_requests
 
-        _print_page(await client.requests(after=after, limit=limit), print_requests, "No open requests.", json)
+        page = await client.requests(tenant=tenant, tags=tags, text=text, after=after, limit=limit)
+        _print_page(page, print_requests, "No open requests.", json)
 
     with_client(redis, namespace, body, app=app)
 

@@ -46,6 +46,10 @@ def submit(
     tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Whose run it is.")] = None,
     tag: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="To find it by. Repeatable.")] = None,
     priority: Annotated[Literal["high", "normal", "low"], typer.Option(help="Its share of a busy fleet.")] = "normal",
+    if_busy: Annotated[
+        Literal["reject", "queue", "interrupt"], typer.Option(help="If the conversation's run has not ended.")
+    ] = "reject",
+    delay: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="Begin after this long.")] = 0,
     detach: Detach = False,
     timeout: Timeout = None,
     tokens: Tokens = None,
@@ -67,6 +71,8 @@ def submit(
         raise typer.BadParameter("give either a TASK or --file.")
     if file is not None and (conversation or timeout):
         raise typer.BadParameter("--conversation and --timeout are for a single TASK. A batch takes --max-time.")
+    if file is not None and (delay or if_busy != "reject"):
+        raise typer.BadParameter("--delay and --if-busy are for a single TASK.")
     if file is not None and is_object:
         raise typer.BadParameter('--object is for a single TASK. In a batch, write {"task": {...}}.')
     if file is None and retry_failed:
@@ -111,6 +117,8 @@ def submit(
             with_attachments(given, attach) if attach else given,
             run_id=run_id,
             conversation_id=conversation,
+            if_busy=if_busy,
+            delay=delay,
             budget=budget,
             metadata=pairs,
             tenant=tenant,
@@ -156,6 +164,7 @@ def answer(
     deny: Annotated[bool, typer.Option("--deny", help="Refuse a tool call.")] = False,
     text: Annotated[str | None, typer.Option(help="A reply, guidance, or the reason for --deny.")] = None,
     arguments: Annotated[str | None, typer.Option(metavar="JSON", help="With --approve: use these instead.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who answers.")] = None,
     json: Json = False,
     redis: Redis = None,
     namespace: Namespace = None,
@@ -182,11 +191,11 @@ def answer(
             except EOFError:
                 return Exit.INTERRUPTED
         try:
-            await run.answer(request.id, **dict(given))
+            await run.answer(request.id, by=by, **given.model_dump(exclude={"by"}))
         except InvalidAnswer as error:
             raise InvalidAnswer(f"{error} It is still open: {how_to_answer(request)}") from None
         if json:
-            print_json({"run_id": run_id, "request_id": request.id, **given.model_dump(mode="json")})
+            print_json({"run_id": run_id, "request_id": request.id, **given.model_dump(mode="json", exclude={"by"})})
         else:
             screen.say(f"Answered the {request.kind} request {request.id} of {run_id}.")
         return None

@@ -1,4 +1,4 @@
-"""`signal`."""
+"""`signal` and `send`."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -35,5 +35,27 @@ def signal(
             print_json({"run_id": run_id, "name": name, "value": given, "id": id})
         else:
             Screen().say(f"Sent the signal {name!r} to {run_id}.")
+
+    with_client(redis, namespace, body)
+
+
+@commands.command()
+def send(
+    run_id: RunId,
+    message: Annotated[str, typer.Argument(metavar="MESSAGE", help="- reads standard input.")],
+    id: Annotated[str | None, typer.Option("--id", metavar="ID", help="The same id is the same message.")] = None,
+    json: Json = False,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Tell the agents at work in a run something more."""
+
+    async def body(client: "Client") -> None:
+        from ..console.screen import Screen, print_json
+        from ..console.task_files import read_text
+
+        text = read_text("-").strip() if message == "-" else message
+        await (await client.run(run_id)).send(text, id=id)
+        print_json({"run_id": run_id, "text": text, "id": id}) if json else Screen().say(f"{run_id} has the message.")
 
     with_client(redis, namespace, body)

@@ -76,6 +76,11 @@ class AnswerBody(Body):
     by: str | None = Field(None, description="Who answers. With a limited token, it is the token's subject.")
 
 
+class SendBody(Body):
+    message: str | MessageBody
+    id: str | None = Field(None, description="A second message with the same id is the same message.")
+
+
 class SignalBody(Body):
     value: JsonValue = Field(None, description="What the run's wait returns.")
     id: str | None = Field(None, description="A second signal with the same name and id is the same signal.")

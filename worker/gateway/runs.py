@@ -10,7 +10,18 @@ from pydantic_core import to_jsonable_python
 from orchestrations import ChatMessage, Event, OrchestrationResult, RequestClosed, RunCancelled, RunFailed
 from orchestrations.internal import typed_output
 
-from .bodies import AnswerBody, Cancellation, ForkBody, Listing, RetryBody, Run, SignalBody, SubmitBody, as_text
+from .bodies import (
+    AnswerBody,
+    Cancellation,
+    ForkBody,
+    Listing,
+    RetryBody,
+    Run,
+    SendBody,
+    SignalBody,
+    SubmitBody,
+    as_text,
+)
 from .callers import Caller
 from .context import Here, Id, Key, TheRun, Traced, Who, path_segment
 from .errors import Refusal
@@ -154,6 +165,14 @@ async def signal_run(
     """Give a value to the run's next wait with this name. It is stored when this answers, and kept until then."""
     body = body or SignalBody()
     await run.signal(name, body.value, id=idempotency_key if body.id is None else body.id)
+
+
+@router.post("/runs/{run_id}/messages", status_code=204)
+@open_to("submit")
+async def send_to_run(gateway: Here, request: Request, run: TheRun, body: SendBody, key: Key = None) -> None:
+    """Tell the agents at work something more. It answers once a coordinator has taken the message, or with 409."""
+    message = body.message if isinstance(body.message, str) else body.message.message()
+    await gateway.attend(request.receive, run.send(message, id=key if body.id is None else body.id))
 
 
 @router.post("/runs/{run_id}/cancel")

@@ -73,7 +73,7 @@ class Metrics(Probe):
         labels = agent, model_name(model)
         with _timed(self._model_calls, *labels):
             response = await proceed()
-        for kind in ("input", "output", "cached"):
+        for kind in ("input", "output", "cached", "cache_write"):
             self._tokens.labels(*labels, kind).inc(max(0, getattr(response.usage, f"{kind}_tokens")))
         return response
 

@@ -26,6 +26,7 @@ from ..stored.wire import Answered, RunInfo
 from . import branching
 from .callbacks import Callbacks
 from .schemas import misfits
+from .sending import send_message
 from .signals import send_signal
 from .status import all_bodies, statuses
 from .streams import Streams
@@ -166,6 +167,16 @@ class OrchestrationResult:
             RunConflict: The run has completed or been cancelled. A failed one keeps the signal for its retry.
         """
         await send_signal(self._runtime, self._info, name, value, id)
+
+    async def send(self, message: str | ChatMessage, *, id: str | None = None) -> None:
+        """Have the chat agents at work hear this before their next model calls. It joins the transcript too.
+
+        It returns when a coordinator has taken the message. The same `id` again gives the same outcome, and no more.
+
+        Raises:
+            RunConflict: The run has ended, or has no chat agent with an unfinished turn. Nothing was added.
+        """
+        await send_message(self._runtime, self._info, message, id)
 
     async def cancel(self) -> bool:
         """Stop the run's work now. False if it had ended or been cancelled already."""

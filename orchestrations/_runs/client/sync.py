@@ -69,6 +69,7 @@ class SyncResult(_Blocking):
     transcript = _blocking(OrchestrationResult.transcript)
     answer = _blocking(OrchestrationResult.answer)
     signal = _blocking(OrchestrationResult.signal)
+    send = _blocking(OrchestrationResult.send)
     cancel = _blocking(OrchestrationResult.cancel)
     retry = _giving_run(OrchestrationResult.retry)
     fork = _giving_run(OrchestrationResult.fork)

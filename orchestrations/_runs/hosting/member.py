@@ -16,7 +16,7 @@ from runtime_core import (
 from ..._agents.member import Agent
 from ..._agents.probes import note_failure
 from ..._agents.spending import Spending
-from ..._agents.turn import AgentTurn, Delegation, Paused, SignalWait
+from ..._agents.turn import AgentTurn, Delegation, Inbox, Paused, SignalWait
 from ..._agents.view import Line, View
 from ..._context import ModelContext
 from ..._errors import BudgetExceeded, describe
@@ -61,7 +61,8 @@ class MemberActor(BaseAgent):
 
     async def _respond(self, turn: AgentTurn) -> Report:
         try:
-            return Report(messages=await self._agent._respond(turn))
+            messages = await self._agent._respond(turn)
+            return Report(messages=messages, heard=turn.inbox.heard if turn.inbox and self._agent._listens else None)
         except Paused:
             self._transcripts.drop(turn.scope)
             return Report(
@@ -116,6 +117,7 @@ class MemberActor(BaseAgent):
             signals=brief.signals,
             final_signals=brief.final_signals,
             answers=prompt.answers,
+            inbox=None if brief.sent_before is None else Inbox(names.sent_log(prompt.seed), brief.sent_before),
             spending=Spending(
                 runtime=self.runtime,
                 ctx=ctx,

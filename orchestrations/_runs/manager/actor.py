@@ -20,7 +20,8 @@ from runtime_core.internal import observers, pack
 from ..stored import names, records
 from ..stored.state import RunState
 from ..stored.transcript import Entry, Transcripts
-from ..stored.wire import Deliberate, FillSeats, MemberOutcome, Report, Start, StartNext, Stop, Trigger
+from ..stored.wire import Deliberate, FillSeats, MemberOutcome, Report, Sent, Start, StartNext, Stop, Trigger
+from . import sending
 from .app_code import AppCode
 from .decision import Decision
 from .deliberation import deliberate
@@ -113,6 +114,16 @@ class ManagerActor(RoutedAgent):
     @message_handler
     async def on_fill_seats(self, message: FillSeats, ctx: MessageContext) -> None:
         self._saved = await fill_seats(self._turn(ctx), message.tenant, self._saved)
+
+    @message_handler
+    async def on_sent(self, sent: Sent, ctx: MessageContext) -> None:
+        why = "it has ended, or not begun: submit a follow-up with if_busy"
+        if self._saved.get("info", {}).get("seed") == sent.seed and not self._saved.get("ending"):
+            decision = await Decision.on(self._turn(ctx), RunState.load(self._saved))
+            if not (why := sending.refusal(decision)):
+                sending.take(decision, sent, ctx.effects)
+                self._saved = store(decision)
+        ctx.effects.put_document(names.SENT, sent.receipt, why, scope=self.id.scope, tags={"_settled": "yes"})
 
     @message_handler
     async def on_start_next(self, message: StartNext, ctx: MessageContext) -> None:

@@ -94,6 +94,8 @@ class Driver:
         if assignment.kind == "member" and isinstance(self._app.member(assignment.member), Orchestration):
             assignment.waiting = [TEAM]
             self._start_team(assignment)
+        elif assignment.kind == "member" and not assignment.caller and assignment.brief.sent_before is None:
+            assignment.brief.sent_before = self._state.sent
         elif assignment.kind == "signal":
             # Only once it is its turn: an earlier job may cancel this wait, and the signal must then be left alone.
             self._jobs.append(partial(self._deliver_signal, assignment.name))

@@ -112,6 +112,8 @@ class Endings:
         elif report.decided:
             self._work.remove(assignment)
             self._driver.adopt(assignment.frame, report.decided)
+        elif report.heard is not None and report.heard < self._state.sent:
+            self._redo(assignment, report.messages, [])  # its reply crossed a message, which it now hears
         elif not outcome.interrupted:
             self._state.turns += 1
             if self._keeps_checkpoint(assignment):
@@ -202,12 +204,12 @@ class Endings:
         elif answer.approve:
             self._accept(assignment, assignment.draft)
         else:
-            self._redo(assignment, answer.text or "")
+            self._redo(assignment, assignment.draft, [ChatMessage(content=answer.text or "")])
 
-    def _redo(self, rejected: Assignment, guidance: str) -> None:
+    def _redo(self, rejected: Assignment, draft: list[ChatMessage], guidance: list[ChatMessage]) -> None:
         self._work.remove(rejected)
-        self._decision.keep_tool_calls(rejected.frame, rejected.draft, to=rejected.member)
-        extra = [*rejected.brief.extra, *rejected.draft, ChatMessage(content=guidance)]
+        self._decision.keep_tool_calls(rejected.frame, draft, to=rejected.member)
+        extra = [*rejected.brief.extra, *draft, *guidance]
         same = rejected.model_dump(include={"frame", "member", "step", "place", "repeat"})
         brief = rejected.brief.model_copy(update={"extra": extra})
         self._driver.assign(Assignment(**same, turn=self._driver.next_turn(rejected.frame), brief=brief))

@@ -48,6 +48,7 @@ def _restart_turns(decision: Decision) -> None:
         decision.drop(assignment)
     for assignment in work.tasks.values():
         assignment.steps, assignment.paid = {}, []
+        assignment.brief.sent_before = assignment.brief.sent_before and 0
         assignment.answers = assignment.answers if assignment.kind == "hook" else {}
         assignment.waiting = [need for need in assignment.waiting if need in (TEAM, REVIEW, OTHERS, OUTSIDE)]
         work.put(assignment)

@@ -18,18 +18,8 @@ from .decision import Decision
 from .seating import store_seat
 
 _NOT_FOR_FORKS = {
-    "info",
-    "metadata",
-    "trace",
-    "usage",
-    "held",
-    "steps",
-    "paid",
-    "cut_short",
-    "skipped",
-    "seat",
-    "begins_at",
-    "has_line",
+    *("info", "metadata", "trace", "usage", "held", "steps", "paid", "cut_short", "skipped"),
+    *("seat", "begins_at", "has_line", "sent"),
 }
 _SHOWN = 50  # of the agents at work and of the waits, in the run's document
 

@@ -6,7 +6,7 @@ from hashlib import blake2b
 from runtime_core import AgentId
 
 APP, RUN, CONVERSATION, REQUEST = "retinue.app", "retinue.run", "retinue.conversation", "retinue.request"
-SIGNAL = "retinue.signal"
+SIGNAL, SENT = "retinue.signal", "retinue.sent"
 RUN_PART = "retinue.run-part"
 VERSION, VERSIONED_APP, SHARES = "retinue.version", "retinue.versioned-app", "retinue.shares"
 SEAT, ANSWER, IN_LINE = "retinue.seat", "retinue.answer", "retinue.in-line"
@@ -70,6 +70,10 @@ def events(run_id: str) -> str:
 
 def usage(run_id: str) -> str:
     return f"usage:{run_id}"
+
+
+def sent_log(seed: str) -> str:
+    return f"sent:{seed}"
 
 
 def work_log(seed: str) -> str:

@@ -155,6 +155,8 @@ class RunState(Stored):
     requests: dict[str, OpenRequest] = Field(default_factory=dict)
     signals: dict[str, Signal] = Field(default_factory=dict)
     signal_count: int = 0
+    sent: int = 0
+    """How many messages the run's log of sent ones has."""
     task_length: int = 0
     """How many messages the run's task has."""
     begins_at: float | None = None

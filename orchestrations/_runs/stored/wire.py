@@ -111,6 +111,16 @@ class Signalled(BaseModel):
     """Whether the run's state has it already, so that it only remains to be delivered."""
 
 
+class Sent(BaseModel):
+    """A person's message for the agents at work. `receipt` is the document that is to say whether it was in time."""
+
+    __message_name__ = "retinue.Sent"
+
+    seed: str
+    receipt: str
+    message: ChatMessage
+
+
 class TimerDue(BaseModel):
     """The time of a sleep, or of a wait for a signal, is up."""
 
@@ -165,6 +175,8 @@ class Brief(BaseModel):
     final_signals: list[str] = Field(default_factory=list)
     tool_history: ToolHistory = "own"
     hidden_tools: list[str] = Field(default_factory=list)
+    sent_before: int | None = None
+    """How many messages had been sent to the run when this was decided. With None, the member hears no later one."""
 
 
 class Prompt(BaseModel):
@@ -218,6 +230,8 @@ class Report(BaseModel):
     waits: dict[str, SignalWait] = Field(default_factory=dict)
     decided: dict[str, Any] | None = None
     """From a hook that ran in an actor of its own: what it did, and its action."""
+    heard: int | None = None
+    """How many of the messages that were sent to the run the member knows of. None if it does not listen."""
     error: str | None = None
     stop_reason: str = "error"
     steps: dict[str, bytes] = Field(default_factory=dict)
