@@ -163,7 +163,7 @@ async def test_the_openapi_document_has_every_public_route_and_no_other(gateway)
     http = await gateway(solo())
     paths = (await http.get("/openapi.json")).json()["paths"]
     assert {f"{method} {path.removeprefix('/v1/')}" for path in paths for method in paths[path]} == {
-        *("post tokens", "get usage", "delete conversations"),
+        *("post tokens", "get usage", "delete conversations", "post runs/{run_id}/messages"),
         *("post runs", "get runs", "get runs/{run_id}", "get runs/{run_id}/events", "get runs/{run_id}/transcript"),
         *("post runs/{run_id}/cancel", "post runs/{run_id}/retry", "post runs/{run_id}/fork"),
         *("post runs/{run_id}/requests/{request_id}/answer", "get requests", "get apps"),
