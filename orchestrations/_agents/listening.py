@@ -13,6 +13,7 @@ async def hear(turn: AgentTurn, number: int) -> list[ChatMessage]:
     new = [] if turn.recorded(step) else await turn.runtime.store.read_log(turn.scope, inbox.log, after=inbox.heard)
     if not (new or turn.recorded(step)):
         return []
-    stored = await turn.step(step, lambda: resolved([message for _, message in new]))
-    inbox.heard += len(stored)
-    return [ChatMessage.model_validate(message) for message in stored]
+    # A retry may have made an earlier model call anew, and heard these there.
+    unheard = [entry for entry in await turn.step(step, lambda: resolved(new)) if entry[0] > inbox.heard]
+    inbox.heard += len(unheard)
+    return [ChatMessage.model_validate(message) for _, message in unheard]

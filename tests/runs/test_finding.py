@@ -114,3 +114,21 @@ async def test_a_closed_request_says_how(host, how, seconds):
     with pytest.raises(RequestClosed, match=how) as closed:
         await run.answer(request.request.id, approve=True)
     assert (closed.value.how, closed.value.by) == (how, None)
+
+
+async def test_forks_go_with_a_conversation_that_was_tagged_later_but_not_with_a_namesake(host):
+    client = await host(chain(adds("a")))
+
+    async def done(starting):
+        await (run := await starting).get(timeout=60)
+        return run
+
+    original = await done(client.submit("s", "filler " * 50 + "teapot", run_id="r", tenant="acme"))
+    kept = await done((await done(original.fork(0))).fork(0))
+    await client.delete_conversation("r")
+    namesake = await done(client.submit("s", "filler " * 50 + "secret", run_id="r", tenant="bolt"))
+    await done((await done(namesake.fork(0))).fork(0))
+    assert await ids(client.runs(tenant="acme", text="secret")) == []
+    await done(client.submit("s", "More.", conversation_id="r", tags={"customer": "c1"}))
+    assert await client.delete_conversations(tags={"customer": "c1"}) == 3
+    assert await ids(client.runs(text="teapot")) == [kept.run_id, (await kept.status()).fork_of]

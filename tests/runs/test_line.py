@@ -100,3 +100,27 @@ async def test_a_delayed_run_says_when_it_begins_and_can_be_cancelled(host):
 async def test_a_bad_delay_or_rule_is_refused(host, options):
     with pytest.raises(ConfigurationError, match=next(iter(options))):
         await (await host(*TEAMS)).submit("s", "x", **options)
+
+
+async def test_a_run_in_line_inherits_from_the_one_before_it_and_cannot_give_the_conversation_a_tenant(host):
+    client = await host(*TEAMS)
+    await busy(client)
+    with pytest.raises(RunConflict, match="only while it is free"):
+        await later(client, "theirs", tenant="acme")
+    await later(client, "1", tags={"topic": "tea"}, metadata={"n": 1})
+    last = await later(client, "2")
+    await later(client, "urgent", "interrupt", tenant="acme", tags={"topic": "pots"})
+    await last.get(timeout=60)
+    status = await last.status()
+    assert (status.tenant, status.tags, status.metadata) == ("acme", {"topic": "tea"}, {"n": 1})
+    with pytest.raises(RunConflict, match="another tenant"):
+        await later(client, "x", tenant="bolt")
+
+
+async def test_a_run_that_is_queued_for_a_free_conversation_keeps_it_from_expiring(redis_runtime):
+    await App("test", TEAMS).host(host := await redis_runtime())
+    client = Client(runtime := await redis_runtime())
+    await text(await later(client, "1"))
+    await host.close()
+    run = await later(client, "2")
+    assert (await runtime.store.document("retinue.conversation", "c")).tags["_run"] == run.run_id

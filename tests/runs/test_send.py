@@ -1,10 +1,12 @@
 """A message to a run that is at work."""
 
 import asyncio
+import json
 
 import pytest
+from pydantic import BaseModel
 
-from orchestrations import App, ChatAgent, Client, RunConflict, workflow
+from orchestrations import App, ChatAgent, Client, HandoffOrchestration, RunConflict, workflow
 from orchestrations.testing import ScriptedModel, call
 from tests.runs.cast import Hang, Till, adds, asked, chain, panel, reaches, start, text
 
@@ -107,3 +109,35 @@ async def test_a_message_that_races_the_end_is_heard_or_refused(host):
 
     for result, expected in await asyncio.gather(*(race(number / 500) for number in range(40))):
         assert result == expected
+
+
+async def test_a_crossed_handoff_is_undone_and_its_agent_remembers_its_refund_though_tools_are_filtered(host):
+    held, till = Held(call("transfer_to_b")), Till(requires_approval=False)
+    clerk = till.clerk(call("refund", order="17"), held.wait, default=lambda request: str(request.messages[2:]))
+    run = await start(host, HandoffOrchestration([clerk, adds("b")], name="s", history_filter="tools"))
+    await held.started.wait()
+    await run.send(MORE)
+    held.go.set()
+    assert "paid 17" in await text(run)
+    assert "Done." not in await said(run)
+
+
+async def test_a_retry_that_makes_model_calls_anew_hears_each_message_once(host):
+    class Count(BaseModel):
+        heard: list[str]
+
+    def counts(request):
+        return json.dumps({"heard": [each.content for each in request.messages if each.content in (MORE, "And this.")]})
+
+    first, second = Held("No JSON."), Held("No JSON again.")
+    model = ScriptedModel(first.wait, "None.", "Still none.", second.wait, default=counts)
+    run = await start(host, chain(ChatAgent("a", model=model, output_type=Count)))
+    await first.started.wait()
+    await run.send(MORE)
+    first.go.set()
+    await reaches(run, "failed")
+    retry = await run.retry()
+    await second.started.wait()
+    await retry.send("And this.")
+    second.go.set()
+    assert (await retry.get(timeout=60, as_type=Count)).heard == [MORE, "And this."]

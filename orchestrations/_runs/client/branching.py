@@ -14,6 +14,7 @@ from ..stored.transcript import Entry
 from ..stored.unreported import unreported_calls
 from ..stored.wire import RunInfo
 from .copying import ForkCopy
+from .searching import all_words
 from .submission import checked_ids, create, new_info, new_start, read_task, stored_already
 from .versions import version_to_go_on_with
 
@@ -63,6 +64,10 @@ async def fork(
     start = new_start(info=info, history=history, task=task, budget=budget, metadata=metadata, checkpoint=checkpoint)
     copy = ForkCopy(runtime, old, info, checkpoint)
     if effects := await copy.up_to_last_piece():
+        if not task and (words := await all_words(runtime, body["info"])):
+            effects.put_document(
+                names.RUN_PART, f"words:{info.run_id}", words, scope=names.scope_of(info.conversation_id)
+            )
         bare = [each.model_dump(exclude={"files": {"__all__": {"data"}}}) for each in (*history, *task)]
         await copy.copy_files([checkpoint, bare], effects)
         return await create(runtime, start.model_copy(update={"info": copy.new}), effects)

@@ -1,13 +1,13 @@
 """Deleting conversations, and with them all else that is a tenant's or a customer's."""
 
-import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from runtime_core import Runtime
 from runtime_core.internal import Document
 
 from ..._agents import memory
 from ..stored import names, records, seats
+from .status import all_documents
 
 
 async def delete(runtime: Runtime, conversation: Document) -> None:
@@ -19,13 +19,14 @@ async def delete(runtime: Runtime, conversation: Document) -> None:
 
 
 async def delete_all(runtime: Runtime, app: Mapping[str, str], tenant: str | None, tags: Mapping[str, str]) -> int:
-    """Each conversation that has a run with this tenant and these tags. `app` is the client's own filter."""
+    """Each conversation with a run that has this tenant and these tags, and its forks. `app` is a filter too."""
     store, count = runtime.store, 0
     while runs := (await store.documents(names.RUN, {**app, **records.index_tags(tenant, tags)})).items:
-        ids = {run.tags["conversation"] for run in runs}
-        found = [each for each in await asyncio.gather(*(store.document(names.CONVERSATION, id) for id in ids)) if each]
-        await asyncio.gather(*(delete(runtime, each) for each in found))
-        count += len(found)
+        ids = await _with_forks(runtime, {run.tags["conversation"] for run in runs})
+        for id in reversed(ids):  # forks first, so that a second call finds whatever a crash has left
+            if conversation := await store.document(names.CONVERSATION, id):
+                await delete(runtime, conversation)
+                count += 1
     if len(tags) <= 1:  # with more, only some of the owner's conversations have gone
         owner = {**app, **records.index_tags(tenant, {}), **dict(zip(["key"], tags.values(), strict=False))}
         while values := (await store.documents(memory.VALUE, owner)).items:
@@ -34,3 +35,14 @@ async def delete_all(runtime: Runtime, app: Mapping[str, str], tenant: str | Non
                 effects.delete_document(memory.VALUE, value.id)
             await runtime.apply(effects, new_work=False)
     return count
+
+
+async def _with_forks(runtime: Runtime, conversations: Iterable[str]) -> list[str]:
+    """A fork may lack the tags that its original got later."""
+    found = list(conversations)
+    for id in found:
+        for run in await all_documents(runtime, names.RUN, conversation=id):
+            forks = await all_documents(runtime, names.RUN, fork_of=run.id)
+            # An older one is the fork of a deleted run that had the same id.
+            found += {fork.tags["conversation"] for fork in forks if fork.time > run.time}.difference(found)
+    return found

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 from runtime_core import Effects, Runtime
 from runtime_core.internal import Document
 
-from ..._errors import NotFound, RunConflict
+from ..._errors import RunConflict
 from ..stored import names, records
 from ..stored.wire import RunInfo, Start, StartNext
 from .submission import checked_tags, put_new_run, stored_already
@@ -21,28 +21,54 @@ async def follow_up(
     runtime: Runtime, start: Start, if_busy: IfBusy, digest_for: Callable[[str | None], str]
 ) -> RunInfo:
     """`digest_for` gives the run's digest for a tenant, since the conversation may supply that."""
-    id = start.info.conversation_id
+    id, store = start.info.conversation_id, runtime.store
     for _ in range(_TRIES):
-        conversation, effects, own = await runtime.store.document(names.CONVERSATION, id), runtime.effects(), start
-        latest = conversation and await runtime.store.document(names.RUN, conversation.tags["_run"])
+        conversation, effects, own, in_line = (
+            await store.document(names.CONVERSATION, id),
+            runtime.effects(),
+            start,
+            False,
+        )
         if conversation is None:
             effects.require(names.CONVERSATION, id, holds=False)
         else:
-            own = await _inheriting(runtime, start, conversation, latest, digest_for)
+            _check_owner(conversation, start.info)
+            own = await records.inheriting(runtime, start, conversation)
+            own.info = own.info.model_copy(update={"digest": digest_for(own.info.tenant)})
+            checked_tags(own.info.tags)
             effects.require(names.CONVERSATION, id, {"_run": conversation.tags["_run"]})
-        in_line = latest is not None and if_busy == "queue"  # even if it is free, as others may be in line already
-        if conversation and conversation.tags["_busy"] == "yes" and not in_line:
-            if latest is None or if_busy == "reject":
-                return await stored_already(runtime, own.info)
-            records.cancel(effects, RunInfo.model_validate(latest.body["info"]), "interrupted")
+            latest, busy = (
+                await store.document(names.RUN, conversation.tags["_run"]),
+                conversation.tags["_busy"] == "yes",
+            )
+            if latest and if_busy == "queue":
+                in_line = busy or bool((await store.documents(names.IN_LINE, {"conversation": id}, limit=1)).items)
+            if in_line and own.info.tenant != conversation.tags.get("_tenant"):
+                raise RunConflict(f"The conversation {id!r} has no tenant, and can be given one only while it is free.")
+            if busy and not in_line:
+                if latest is None or if_busy == "reject":
+                    return await stored_already(runtime, own.info)
+                records.cancel(effects, RunInfo.model_validate(latest.body["info"]), "interrupted")
         put_new_run(effects, own)
         own = await with_files_uploaded(runtime, own, effects)
-        (_put_in_line if in_line else records.take_conversation)(effects, own)
+        if in_line:  # it inherits when its turn comes, from the run that is then the latest
+            uninherited = own.info.model_copy(update={"tags": start.info.tags})
+            _put_in_line(effects, own.model_copy(update={"info": uninherited, "metadata": start.metadata}))
+        else:
+            records.take_conversation(effects, own)
         if await runtime.apply(effects):
             return own.info
-        if await runtime.store.document(names.RUN, own.info.run_id):
+        if await store.document(names.RUN, own.info.run_id):
             break
     return await stored_already(runtime, own.info)
+
+
+def _check_owner(conversation: Document, info: RunInfo) -> None:
+    known = conversation.tags
+    if known["_app"] != info.app:
+        raise RunConflict(f"The conversation {conversation.id!r} belongs to the app {known['_app']!r}.")
+    if info.tenant not in (None, known.get("_tenant", info.tenant)):
+        raise RunConflict(f"The conversation {conversation.id!r} belongs to another tenant.")
 
 
 def _put_in_line(effects: Effects, start: Start) -> None:
@@ -51,27 +77,3 @@ def _put_in_line(effects: Effects, start: Start) -> None:
     body, scope = start.model_dump(exclude_defaults=True), names.scope_of(info.conversation_id)
     effects.put_document(names.IN_LINE, info.run_id, body, scope=scope, tags=tags)
     effects.tell(StartNext(), names.manager(info.app, info.conversation_id))
-
-
-async def _inheriting(
-    runtime: Runtime,
-    start: Start,
-    conversation: Document,
-    latest: Document | None,
-    digest_for: Callable[[str | None], str],
-) -> Start:
-    """With the conversation's tenant, and with its latest run's tags and metadata under the run's own."""
-    info, known = start.info, conversation.tags
-    if known["_app"] != info.app:
-        raise RunConflict(f"The conversation {conversation.id!r} belongs to the app {known['_app']!r}.")
-    tenant = known.get("_tenant", info.tenant)
-    if info.tenant not in (None, tenant):
-        raise RunConflict(f"The conversation {conversation.id!r} belongs to another tenant.")
-    body = latest.body if latest else {"info": {}}
-    try:
-        metadata = {**await records.read_part(runtime, body, "metadata"), **start.metadata}
-    except NotFound:  # the conversation has just gone, so the write will be refused and made again
-        metadata = start.metadata
-    tags = checked_tags({**body["info"].get("tags", {}), **info.tags})
-    info = info.model_copy(update={"tenant": tenant, "tags": tags, "digest": digest_for(tenant)})
-    return start.model_copy(update={"info": info, "metadata": metadata})

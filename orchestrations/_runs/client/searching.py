@@ -32,17 +32,15 @@ async def _has_words(runtime: Runtime, document: Document, words: list[str]) -> 
         return False
     missing = [word for word in words if word not in run.body["info"]["task"].casefold()]
     if missing:
-        whole = await _all_words(runtime, run.body["info"])
+        whole = await all_words(runtime, run.body["info"])
         missing = [word for word in missing if word not in whole]
     return not missing
 
 
-async def _all_words(runtime: Runtime, info: Mapping[str, Any]) -> str:
-    """Of a long task. They are kept with the run that was first given it."""
+async def all_words(runtime: Runtime, info: Mapping[str, Any]) -> str:
+    """Of a long task. A retry has those of its first try."""
     if len(info["task"]) < PREVIEW:
         return ""
     first_try = [*info.get("earlier_tries", ()), info.get("retry_of") or info["run_id"]][0]
-    for run_id in filter(None, (first_try, info.get("fork_of"))):
-        if part := await runtime.store.document(names.RUN_PART, f"words:{run_id}"):
-            return str(part.body)
-    return ""
+    part = await runtime.store.document(names.RUN_PART, f"words:{first_try}")
+    return str(part.body) if part else ""

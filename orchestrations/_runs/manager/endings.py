@@ -17,6 +17,7 @@ from .replies import answer_to_caller, last_words, turn_reply
 from .team import RunningTeam
 
 _WIDE = 16
+_NOT_DONE = "Not done, because a person had more to say first."
 _NOT_IN_TIME = "did not come in time."
 
 
@@ -25,6 +26,13 @@ def forget_timeout(assignment: Assignment, error: str) -> None:
     for need, answer in list(assignment.answers.items()):
         if not answer.approve and answer.text and answer.text.endswith(_NOT_IN_TIME) and answer.text in error:
             del assignment.answers[need]
+
+
+def _with_signals_undone(assignment: Assignment, draft: list[ChatMessage]) -> list[ChatMessage]:
+    """A draft's handoff, say, has not taken place."""
+    signals = {signal.name for signal in assignment.brief.signals}
+    calls = {call.id for message in draft for call in message.tool_calls if call.name in signals}
+    return [each.model_copy(update={"content": _NOT_DONE}) if each.tool_call_id in calls else each for each in draft]
 
 
 class Driving(Protocol):
@@ -208,10 +216,12 @@ class Endings:
 
     def _redo(self, rejected: Assignment, draft: list[ChatMessage], guidance: list[ChatMessage]) -> None:
         self._work.remove(rejected)
+        draft = _with_signals_undone(rejected, draft)
         self._decision.keep_tool_calls(rejected.frame, draft, to=rejected.member)
         extra = [*rejected.brief.extra, *draft, *guidance]
         same = rejected.model_dump(include={"frame", "member", "step", "place", "repeat"})
-        brief = rejected.brief.model_copy(update={"extra": extra})
+        sees = "all" if rejected.brief.tool_history == "all" else "own"  # or it would make the draft's calls again
+        brief = rejected.brief.model_copy(update={"extra": extra, "tool_history": sees})
         self._driver.assign(Assignment(**same, turn=self._driver.next_turn(rejected.frame), brief=brief))
 
     def _on_signal(self, signalled: Signalled) -> None:

@@ -15,13 +15,16 @@ async def start_next(turn: ManagerTurn, conversation_id: str) -> None:
     """Give the conversation to the first run in line, if it is free. If not, the end of its run comes here again."""
     store = turn.runtime.store
     while waiting := (await store.documents(names.IN_LINE, {"conversation": conversation_id}, limit=1)).items:
-        start = Start.model_validate(waiting[0].body)
+        conversation = await store.document(names.CONVERSATION, conversation_id)
+        if conversation is None or conversation.tags["_busy"] == "yes":
+            return
+        start = await records.inheriting(turn.runtime, Start.model_validate(waiting[0].body), conversation)
         start.info, effects = await _on_a_hosted_version(turn, start.info), turn.runtime.effects()
         effects.require(names.IN_LINE, start.info.run_id)
-        effects.require(names.CONVERSATION, conversation_id, records.BUSY, holds=False)
+        effects.require(names.CONVERSATION, conversation_id, {"_run": conversation.tags["_run"]})
         effects.delete_document(names.IN_LINE, start.info.run_id)
         records.take_conversation(effects, start)
-        if await turn.runtime.apply(effects, new_work=False) or await store.document(names.IN_LINE, start.info.run_id):
+        if await turn.runtime.apply(effects, new_work=False):
             return
 
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, JsonValue
 from pydantic_core import to_jsonable_python
 
 from runtime_core import Effects, Runtime
-from runtime_core.internal import pack, route
+from runtime_core.internal import Document, pack, route
 
 from ..._agents.member import MemberInfo
 from ..._errors import NotFound
@@ -100,6 +100,8 @@ def put_run(effects: Effects, info: Mapping[str, Any], state: State, **progress:
     tags = {"app": info["app"], "orchestration": info["orchestration"], "conversation": conversation, "state": state}
     tags["_ended"], tags["_seed"] = "yes" if state in ENDS else "no", info["seed"]
     tags |= index_tags(info.get("tenant"), info.get("tags", {}))
+    if origin := info.get("fork_of"):
+        tags["fork_of"] = origin
     body, scope = {"info": info, "state": state, **progress}, names.scope_of(conversation)
     for part in _UNLISTED:
         if body.get(part) and len(pack(body[part], f"the run's {part}")) > _LARGEST_UNLISTED:
@@ -170,6 +172,18 @@ def close_request(effects: Effects, info: RunInfo, answered: Answered, **options
     closing = {"run": info.run_id, "how": "expired" if answered.expired else "answered", "by": by}
     effects.put_document(names.ANSWER, id, closing, scope=names.scope_of(info.conversation_id))
     effects.tell(answered, names.manager(info.app, info.conversation_id), **options)
+
+
+async def inheriting(runtime: Runtime, start: Start, conversation: Document) -> Start:
+    """With the conversation's tenant, and with its latest run's tags and metadata under the run's own."""
+    latest = await runtime.store.document(names.RUN, conversation.tags["_run"])
+    info, body = start.info, latest.body if latest else {"info": {}}
+    try:
+        metadata = {**await read_part(runtime, body, "metadata"), **start.metadata}
+    except NotFound:  # the conversation has just gone, so the write will be refused
+        metadata = start.metadata
+    whose = {"tenant": conversation.tags.get("_tenant", info.tenant), "tags": body["info"].get("tags", {}) | info.tags}
+    return start.model_copy(update={"info": info.model_copy(update=whose), "metadata": metadata})
 
 
 def take_conversation(effects: Effects, start: Start) -> None:
