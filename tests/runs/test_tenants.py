@@ -7,7 +7,9 @@ import pytest
 from orchestrations import (
     App,
     ChatAgent,
+    ChatMessage,
     Client,
+    Finish,
     FunctionAgent,
     RateLimit,
     RunConflict,
@@ -267,3 +269,19 @@ async def test_a_run_that_is_in_line_behind_a_rate_limits_waiters_says_so(make_r
         return (await last.status()).waiting_for
 
     assert (await eventually(check)).startswith("a is in line behind turns that have")
+
+
+async def test_a_retry_that_waits_for_a_seat_repeats_no_model_call_of_the_first_decision(host):
+    class Planned(Judged):
+        async def on_start(self, state, team):
+            asked = [ChatMessage(content="Plan.")]
+            return Finish([(await team.consult(self.judge, asked)).content for _ in range(2)])
+
+    model = ScriptedModel("First.", ValueError("down"), ValueError("down"), default="Second.")
+    run = await (await host(Planned(adds("a"), model), tenant_limits=TenantLimits(runs=1))).submit(
+        "s", "x", tenant="acme"
+    )
+    for _ in range(2):
+        await reaches(run, "failed")
+        run = await run.retry()
+    assert (await run.get(timeout=60), len(model.requests)) == (["First.", "Second."], 4)

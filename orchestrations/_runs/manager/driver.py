@@ -20,7 +20,7 @@ from .decision import Decision
 from .endings import Endings
 from .hooks import call_hook
 from .replies import outputs, team_reply
-from .seating import may_work
+from .seating import may_begin
 from .team import HandOver, RunningTeam
 
 _MOST_JOBS = 1_000_000
@@ -56,7 +56,7 @@ class Driver:
             self._state.info = self._state.info.model_copy(update={"version": version})
         if isinstance(trigger, Begin | Seated):
             self._state.begins_at = None
-            if not self._work.frames and may_work(self._decision):
+            if not self._work.frames and may_begin(self._decision):
                 self._decision.checkpoint()
                 self._start_team(None)
         else:

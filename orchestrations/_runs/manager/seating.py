@@ -9,7 +9,7 @@ from runtime_core.internal import Document
 from ..._tenants import MOST_RUNS, Lane, Priority
 from ..stored import names, records, seats
 from ..stored.open_work import AT_WORK, DUE
-from ..stored.wire import RunInfo, Seated
+from ..stored.wire import Begin, RunInfo, Seated
 from .decision import Decision
 from .turn import ManagerTurn
 
@@ -24,10 +24,24 @@ def may_work(decision: Decision) -> bool:
     return state.seat != "wanted"
 
 
+def may_begin(decision: Decision) -> bool:
+    """A retry's first decision comes with the steps that it had finished, and they must outlast a wait for a seat."""
+    state = decision.state
+    if not may_work(decision):
+        state.steps.update(decision.turn.ctx.steps)
+        return False
+    if not state.steps:
+        return True
+    state.held.append(Begin(seed=state.info.seed))
+    decision.redeliver_held()
+    return False
+
+
 def store_seat(decision: Decision, effects: Effects) -> None:
     """Ask for the seat that the decision wants, or give up one that the run has no more use for."""
     state, work = decision.state, decision.work
-    if state.seat and (state.ending or (state.seat == "held" and not (work.count(AT_WORK) or work.count(DUE)))):
+    is_idle = bool(work.frames) and not (work.count(AT_WORK) or work.count(DUE))
+    if state.seat and (state.ending or (state.seat == "held" and is_idle)):
         state.seat, decision.changes.leaves_seat = "", True  # kept, since a decision may be stored a second time
     if decision.changes.leaves_seat:
         effects.delete_document(names.SEAT, state.info.run_id)
