@@ -27,7 +27,8 @@ async def test_follow_ups_retries_and_forks_inherit_tags_and_metadata(host, note
     for run in (second, await second.retry(), await second.fork(0)):
         status = await run.status()
         assert (status.tags, status.metadata) == ({"customer": "c17", "topic": "pots"}, {"note": note, "n": 2})
-    assert await ids(client.runs(tags={"customer": "c17", "topic": "tea"})) == [first.run_id]
+    [listed] = (await client.runs(tags={"customer": "c17", "topic": "tea"})).items
+    assert (listed.run_id, listed.metadata) == (first.run_id, {"note": note, "n": 1} if note == "short" else None)
 
 
 async def test_runs_and_requests_are_found_by_tenant_tags_and_words_anywhere_in_the_task(host):

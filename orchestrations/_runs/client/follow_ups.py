@@ -23,12 +23,8 @@ async def follow_up(
     """`digest_for` gives the run's digest for a tenant, since the conversation may supply that."""
     id, store = start.info.conversation_id, runtime.store
     for _ in range(_TRIES):
-        conversation, effects, own, in_line = (
-            await store.document(names.CONVERSATION, id),
-            runtime.effects(),
-            start,
-            False,
-        )
+        conversation = await store.document(names.CONVERSATION, id)
+        effects, own, in_line = runtime.effects(), start, False
         if conversation is None:
             effects.require(names.CONVERSATION, id, holds=False)
         else:
@@ -37,10 +33,8 @@ async def follow_up(
             own.info = own.info.model_copy(update={"digest": digest_for(own.info.tenant)})
             checked_tags(own.info.tags)
             effects.require(names.CONVERSATION, id, {"_run": conversation.tags["_run"]})
-            latest, busy = (
-                await store.document(names.RUN, conversation.tags["_run"]),
-                conversation.tags["_busy"] == "yes",
-            )
+            latest = await store.document(names.RUN, conversation.tags["_run"])
+            busy = conversation.tags["_busy"] == "yes"
             if latest and if_busy == "queue":
                 in_line = busy or bool((await store.documents(names.IN_LINE, {"conversation": id}, limit=1)).items)
             if in_line and own.info.tenant != conversation.tags.get("_tenant"):

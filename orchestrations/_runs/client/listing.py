@@ -35,7 +35,7 @@ async def list_runs(
             page = await matching(runtime, await source(after, LOOKED_AT), words, limit)
         else:
             page = await source(after, limit - len(found))
-        current = await statuses(runtime, [document.body for document in page.items])
+        current = await statuses(runtime, [document.body for document in page.items], listed=True)
         found += [status for status in current if state in (None, status.state)]
         if not (after := page.next) or len(found) == limit or words:
             return Page(found, after)

@@ -97,7 +97,7 @@ async def _move(runtime: Runtime, conversation: Document, old: Version, new: Ver
     run = await runtime.store.document(names.RUN, conversation.tags["_run"])
     if run is None or run.body["state"] in records.ENDS:
         return None
-    [status] = await statuses(runtime, [run.body])
+    [status] = await statuses(runtime, [run.body], listed=True)
     at_work = old.is_hosted and status.active and status.state != "blocked"
     if at_work or status.orchestration not in new.info.orchestrations:
         return False

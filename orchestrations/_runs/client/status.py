@@ -13,8 +13,8 @@ from ..stored.records import RunStatus
 from .obstacles import find_obstacle
 
 
-async def statuses(runtime: Runtime, bodies: Sequence[Mapping[str, Any]]) -> list[RunStatus]:
-    found = await asyncio.gather(*(records.read_run(runtime, body) for body in bodies))
+async def statuses(runtime: Runtime, bodies: Sequence[Mapping[str, Any]], *, listed: bool = False) -> list[RunStatus]:
+    found = await asyncio.gather(*(records.read_run(runtime, body, listed=listed) for body in bodies))
     if all(status.state in records.ENDS for status in found):
         return found
     processes = await runtime.store.processes()

@@ -66,7 +66,8 @@ class RunStatus(BaseModel, frozen=True):
     fork_of: str | None = None
     tenant: str | None = None
     tags: dict[str, str] = Field(default_factory=dict)
-    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    metadata: dict[str, JsonValue] | None = Field(default_factory=dict)
+    """None in a page of runs if it takes over 4 KiB. The run's own `status()` has it then."""
     priority: Priority = "normal"
     version: str | None = None
     """Of the app, whose hosts alone serve the run."""
@@ -122,15 +123,13 @@ async def read_part(runtime: Runtime, body: Mapping[str, Any], part: str) -> Map
     return dict(found)
 
 
-async def read_run(runtime: Runtime, body: Mapping[str, Any]) -> RunStatus:
+async def read_run(runtime: Runtime, body: Mapping[str, Any], *, listed: bool) -> RunStatus:
     info = RunInfo.model_validate(body["info"])
     reported = {name: Usage.model_validate(usage) for name, usage in body.get("usage", {}).items()}
     by_agent = await usage_by_agent(runtime, info.conversation_id, info.tries, reported)
     usage = {"usage": sum(by_agent.values(), Usage()), "usage_by_agent": by_agent}
-    try:
-        metadata = await read_part(runtime, body, "metadata")
-    except NotFound:  # the run has gone since its document was read, which must not spoil a page
-        metadata = {}
+    is_apart = isinstance(body.get("metadata"), str)
+    metadata = None if is_apart and listed else await read_part(runtime, body, "metadata")
     return RunStatus.model_validate({**body["info"], **body, **usage, "metadata": metadata})
 
 
