@@ -10,7 +10,7 @@ from ._agents.member import MemberInfo
 from ._agents.probes import Probe
 from ._files import media_type_of
 from ._patterns.drawing import draw
-from ._patterns.typed import read_as
+from ._patterns.typed import as_text, read_as
 from ._runs.client.abandoning import ABANDONED, abandon_after
 from ._runs.client.client import Client
 from ._runs.client.reading import beginning, forks_of, is_open, stored_events, task_of
@@ -32,6 +32,7 @@ __all__ = [
     "VersionStatus",
     "abandon_after",
     "agents_of",
+    "as_text",
     "beginning",
     "check_task",
     "checked_tags",

@@ -8,11 +8,14 @@ from .turn import AgentTurn
 async def hear(turn: AgentTurn, number: int) -> list[ChatMessage]:
     """What has been sent since the turn last listened, for its model call `number`. A replay hears the same there."""
     inbox, step = turn.inbox, f"sent.{number}"
-    if inbox is None or (turn.recorded(f"model.{number}") and not turn.recorded(step)):
+    if inbox is None:
         return []
-    new = [] if turn.recorded(step) else await turn.runtime.store.read_log(turn.scope, inbox.log, after=inbox.heard)
-    if not (new or turn.recorded(step)):
-        return []
+    new = []
+    if not turn.recorded(step):
+        if turn.recorded(f"model.{number}"):
+            return []
+        if not (new := await turn.runtime.store.read_log(turn.scope, inbox.log, after=inbox.heard)):
+            return []
     # A retry may have made an earlier model call anew, and heard these there.
     unheard = [entry for entry in await turn.step(step, lambda: resolved(new)) if entry[0] > inbox.heard]
     inbox.heard += len(unheard)

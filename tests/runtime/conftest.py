@@ -5,6 +5,7 @@ import pytest
 from broker_redis import RedisRuntime
 from runtime_core import Limits, Runtime
 from runtime_core._memory import MemoryBroker, MemoryNamespace
+from tests.runtime.rig import rigs
 
 
 @pytest.fixture(params=["memory", "redis"])
@@ -30,3 +31,14 @@ async def process(broker_kind, redis_url, namespace):
 
         make.space = space
         yield make
+
+
+@pytest.fixture
+async def pair(broker_kind, redis_url, namespace):
+    async with rigs(broker_kind, redis_url, namespace, 2) as pair:
+        yield pair
+
+
+@pytest.fixture
+def rig(pair):
+    return pair[0]

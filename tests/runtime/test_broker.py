@@ -3,21 +3,9 @@ import pytest
 from runtime_core._broker import PENDING, HandBack
 from runtime_core._errors import LeaseLost, WorkCancelled
 from runtime_core._writes import Append, CallReply, Cancel, DeleteScope, Mail, OpenScope, Put, SetState
-from tests.runtime.rig import rigs
 
 CART, TILL = "cart/a", "till/b"
 WRITES = [Append("b", "log", b"entry"), Put("note", "a", "", {}, b"body"), Mail(TILL, b"told")]
-
-
-@pytest.fixture
-async def pair(broker_kind, redis_url, namespace):
-    async with rigs(broker_kind, redis_url, namespace, 2) as pair:
-        yield pair
-
-
-@pytest.fixture
-def rig(pair):
-    return pair[0]
 
 
 async def written(rig):

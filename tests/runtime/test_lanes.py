@@ -13,17 +13,6 @@ from tests.support.waiting import eventually
 HIGH, LOW = 128, 8192
 
 
-@pytest.fixture
-async def pair(broker_kind, redis_url, namespace):
-    async with rigs(broker_kind, redis_url, namespace, 2) as pair:
-        yield pair
-
-
-@pytest.fixture
-def rig(pair):
-    return pair[0]
-
-
 async def queue(rig, lane, count, cost=1024, version=""):
     """The scopes are named after the lane, with a number."""
     scopes = [f"{lane}-{number}" for number in range(count)]

@@ -4,7 +4,6 @@ from base64 import b64decode
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field, JsonValue, StrictBool
-from pydantic_core import to_json
 
 from orchestrations import Budget, ChatMessage, RunStatus
 
@@ -103,11 +102,3 @@ class Deletion(BaseModel):
 class Listing(BaseModel, Generic[T]):
     items: list[T]
     next: str | None = Field(None, description="Pass it as `after` for the following page. Null on the last one.")
-
-
-def as_text(result: Any) -> str:
-    if isinstance(result, ChatMessage):
-        return result.content
-    if isinstance(result, list) and result and all(isinstance(each, ChatMessage) for each in result):
-        return "\n\n".join(f"{each.name}: {each.error or each.content}" for each in result)
-    return result if isinstance(result, str) else to_json(result).decode()

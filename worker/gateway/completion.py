@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from orchestrations import MemberInfo, OrchestrationResult, RunCancelled
+from orchestrations.internal import as_text
 
-from .bodies import as_text
 from .chat_bodies import usage_body
 from .errors import Refusal
 from .narration import Delta, Narration

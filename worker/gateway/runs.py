@@ -8,7 +8,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic_core import to_jsonable_python
 
 from orchestrations import ChatMessage, Event, OrchestrationResult, RequestClosed, RunCancelled, RunFailed
-from orchestrations.internal import typed_output
+from orchestrations.internal import as_text, typed_output
 
 from .bodies import (
     AnswerBody,
@@ -20,7 +20,6 @@ from .bodies import (
     SendBody,
     SignalBody,
     SubmitBody,
-    as_text,
 )
 from .callers import Caller
 from .context import Here, Id, Key, TheRun, Traced, Who, path_segment

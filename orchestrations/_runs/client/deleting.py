@@ -28,7 +28,9 @@ async def delete_all(runtime: Runtime, app: Mapping[str, str], tenant: str | Non
                 await delete(runtime, conversation)
                 count += 1
     if len(tags) <= 1:  # with more, only some of the owner's conversations have gone
-        owner = {**app, **records.index_tags(tenant, {}), **dict(zip(["key"], tags.values(), strict=False))}
+        owner = {**app, **records.index_tags(tenant, {})}
+        if tags:
+            [owner["key"]] = tags.values()
         while values := (await store.documents(memory.VALUE, owner)).items:
             effects = runtime.effects()
             for value in values:
