@@ -30,8 +30,9 @@ class StoredMemory:
         self._scope = turn.scope if key is None else ""
         self._owner = _digest(turn.scope) if key is None else _digest(turn.app, turn.context.tenant, _checked(key))
         self._tags = {"owner": self._owner}
-        if key is not None:  # so that it can be deleted with its tenant, or with the customer whose key it has
-            self._tags |= {"app": turn.app, "key": key, "tenant": turn.context.tenant or ""}
+        if key is not None:  # so that it can be deleted with its tenant, or by the tag that has its key
+            self._tags |= {"app": turn.app, "tenant": turn.context.tenant or ""}
+            self._tags |= {f"tag:{name}": key for name, value in turn.context.tags.items() if value == key}
 
     async def get(self, name: str, default: Any = None) -> Any:
         id = self._id(name)
@@ -74,7 +75,8 @@ class StoredMemory:
             if value is _DELETED:
                 effects.delete_document(VALUE, id, scope=self._scope)
             else:
-                effects.put_document(VALUE, id, [name, new], scope=self._scope, tags=self._tags | {"_written": receipt})
+                tags = {**(old.tags if old else {}), **self._tags, "_written": receipt}
+                effects.put_document(VALUE, id, [name, new], scope=self._scope, tags=tags)
             effects.put_document(RECEIPT, receipt, new, scope=turn.scope)
             if await turn.runtime.apply(effects, new_work=False):
                 return new

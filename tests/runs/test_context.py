@@ -105,6 +105,31 @@ async def test_a_memory_goes_with_its_customer_or_its_tenant(host):
     assert await counts() == [1, 1, 3]
 
 
+async def test_another_tag_with_the_same_value_deletes_no_memory(host):
+    client = await host(chain(FunctionAgent("a", visit)))
+    await visits(client, "17", tenant="acme")
+    await (await client.submit("s", "x", tenant="acme", tags={"customer": "18", "order": "17"})).get()
+    assert await client.delete_conversations(tags={"order": "17"}) == 1
+    assert await visits(client, "17", tenant="acme") == 2
+
+
+async def test_a_customers_memory_goes_whole_though_runs_without_the_tag_wrote_to_it(host):
+    async def notes(messages, ctx):
+        memory = ctx.memory("c17")
+        before = await memory.all()
+        for name in messages[-1].content.split():
+            await memory.set(name, True)
+        return sorted(before)
+
+    client = await host(chain(FunctionAgent("a", notes)))
+    await (own := await client.submit("s", "own", tags={"customer": "c17"})).get()
+    await client.delete_conversation(own.conversation_id)  # a memory outlasts its conversations
+    others = " ".join(f"n{number}" for number in range(120))
+    assert await (await client.submit("s", f"own {others}")).get(as_type=list) == ["own"]
+    assert await client.delete_conversations(tags={"customer": "c17"}) == 0
+    assert await (await client.submit("s", "new")).get(as_type=list) == []
+
+
 async def test_a_call_that_runs_again_reads_the_same_and_writes_nothing_twice(host):
     async def counts(messages, ctx):
         memory = ctx.memory()

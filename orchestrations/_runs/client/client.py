@@ -213,7 +213,7 @@ class Client:
     async def delete_conversations(self, *, tenant: str | None = None, tags: Mapping[str, str] | None = None) -> int:
         """Delete every conversation that has a run with this tenant and these tags, and return how many.
 
-        With a tenant alone, all its memories go too. With one tag, so does the memory whose key is that tag's value.
+        With a tenant alone, all its memories go too. With one tag, so does the memory that its runs key by its value.
         """
         check_lane(tenant, "normal")
         if tenant is None and not tags:

@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Mapping
 
 from runtime_core import Runtime
-from runtime_core.internal import Document
+from runtime_core.internal import Document, all_pages
 
 from ..._agents import memory
 from ..stored import names, records, seats
 from ..stored.origins import is_fork_of
 from .status import all_documents
+
+_AT_ONCE = 100
 
 
 async def delete(runtime: Runtime, conversation: Document) -> None:
@@ -29,15 +31,21 @@ async def delete_all(runtime: Runtime, app: Mapping[str, str], tenant: str | Non
                 await delete(runtime, conversation)
                 count += 1
     if len(tags) <= 1:  # with more, only some of the owner's conversations have gone
-        owner = {**app, **records.index_tags(tenant, {})}
-        if tags:
-            [owner["key"]] = tags.values()
-        while values := (await store.documents(memory.VALUE, owner)).items:
-            effects = runtime.effects()
-            for value in values:
-                effects.delete_document(memory.VALUE, value.id, scope="" if "key" in value.tags else None)
-            await runtime.apply(effects, new_work=False)
+        await _delete_memories(runtime, {**app, **records.index_tags(tenant, tags)})
     return count
+
+
+async def _delete_memories(runtime: Runtime, filters: Mapping[str, str]) -> None:
+    """Each shared memory that has a matching value goes whole, since a run without the tag may have written others."""
+    while matching := (await runtime.store.documents(memory.VALUE, filters)).items:
+        for owner in {value.tags["owner"] for value in matching}:
+            values = await all_pages(runtime.store, memory.VALUE, {"owner": owner}, "")
+            values.sort(key=lambda value: filters.items() <= value.tags.items())  # last, for a call after a crash
+            for start in range(0, len(values), _AT_ONCE):
+                effects = runtime.effects()
+                for value in values[start : start + _AT_ONCE]:
+                    effects.delete_document(memory.VALUE, value.id, scope="")
+                await runtime.apply(effects, new_work=False)
 
 
 async def _with_forks(runtime: Runtime, conversations: Iterable[str]) -> list[str]:
