@@ -115,12 +115,12 @@ class ChatAgent(Agent):
             raise ConfigurationError(f"The team has its own tool {min(clash)!r}: rename that of {self.name!r}.")
         model, instructions = await self._for_this_run(turn.context)
         ask = partial(
-            turn.ask_model,
+            turn.run_model,
             model=model,
             middleware=self._middleware,
             context_tokens=self.context_tokens,
             summarizer=model if self._summarize is True else self._summarize or None,
-            may_end_turn=not self.output_type,
+            _may_end_turn=not self.output_type,
         )
         run_tools = partial(
             turn.run_tools, tools=tools.values(), middleware=self._middleware, max_result_chars=self.max_result_chars

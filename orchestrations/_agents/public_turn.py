@@ -133,7 +133,7 @@ class Turn:
         own = OwnModel(attempt, model, prices, rate_limit, retries)
         return await call_model(self._work, name, own, ModelRequest(agent=self.context.agent, messages=messages))
 
-    async def ask_model(
+    async def run_model(
         self,
         name: str,
         model: Model,
@@ -142,16 +142,13 @@ class Turn:
         middleware: Sequence[Middleware] = (),
         context_tokens: int | None = None,
         summarizer: Model | None = None,
-        may_end_turn: bool = False,
+        _may_end_turn: bool = False,  # a reply without tool calls is returned at once, which saves a write
     ) -> ModelResponse:
-        """`model_step` for a `Model`, which also fits the request to its context window, as `ChatAgent` describes.
-
-        `may_end_turn` promises that a reply without tool calls is returned from `respond` at once. That saves a write.
-        """
+        """`model_step` for a `Model`, which also fits the request to its context window, as `ChatAgent` describes."""
         key = id(model), id(summarizer), context_tokens, *map(id, middleware)
         if key not in self._windows:  # it remembers what an overflow has taught
             self._windows[key] = Window(self._work, model, middleware, context_tokens, summarizer)
-        return await self._windows[key].ask(name, request, may_end_turn)
+        return await self._windows[key].ask(name, request, _may_end_turn)
 
     async def tool_step(
         self,

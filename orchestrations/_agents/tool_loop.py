@@ -29,7 +29,7 @@ class ToolLoop:
     """
 
     turn: Turn
-    ask_model: Callable[..., Awaitable[ModelResponse]]
+    run_model: Callable[..., Awaitable[ModelResponse]]
     run_tools: Callable[..., Awaitable[list[ToolResult]]]
     tools: Sequence[ToolSpec]
     output_type: type[BaseModel] | None
@@ -79,7 +79,7 @@ class ToolLoop:
         # A repair needs no tools, and without them the server can enforce the format.
         offer = [*turn.signals] if self._rejected else [*self.tools, *turn.signals]
         request = ModelRequest(agent=agent, messages=self._prompt, tools=offer, output_type=self.output_type)
-        return _signed(await self.ask_model(step, request=request), agent)
+        return _signed(await self.run_model(step, request=request), agent)
 
     async def _run_calls(self, number: int, reply: ChatMessage, signals: set[str]) -> bool:
         """Returns whether the turn is over. `signals` are those that the reply calls."""

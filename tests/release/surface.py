@@ -20,6 +20,7 @@ from worker.gateway.app import create_app
 from worker.gateway.mcp.run_tools import RUN_TOOLS
 from worker.settings import Settings
 
+ROOT = Path(__file__).parents[2]
 RECORD = Path(__file__).with_name("surface.txt")
 MODULES = (
     "runtime_core",
@@ -42,8 +43,8 @@ RECEIVED = ("Flow", "SyncResult", "ToolResult", "Turn")
 UNPROMISED = re.compile(
     r"\w+\.(distributed|resident)$"
     r"|ProcessInfo(\.held_back|\((#\d )?(stuck|jammed|held_back))"
-    r"|Turn\.ask_model\(may_end_turn"
 )
+NEW_EVENT = re.compile(r'\b(?:emit|event|entry)\(\s*"(\w+)"')
 
 
 def parameters(name, function):
@@ -51,7 +52,7 @@ def parameters(name, function):
     required, position = [], 0
     for parameter in inspect.signature(function).parameters.values():
         kind, label = parameter.kind, parameter.name
-        if label in ("self", "cls"):
+        if label in ("self", "cls") or (kind is parameter.KEYWORD_ONLY and label.startswith("_")):
             continue
         if typing.get_origin(parameter.annotation) is typing.Unpack:
             yield from (f"{name}({key}=)" for key in typing.get_args(parameter.annotation)[0].__annotations__)
@@ -135,13 +136,18 @@ def protocol_routes():
         yield f"mcp {name} needs ({', '.join(tool.model_json_schema()['required'])})"
 
 
+def event_types():
+    sources = (path.read_text("utf-8") for path in (ROOT / "orchestrations").rglob("*.py"))
+    yield from (f"event {type}" for source in sources for type in NEW_EVENT.findall(source))
+
+
 def variables():
     yield from (f"variable RETINUE_{name.upper()}" for name in Settings.model_fields)
     yield from (f"variable RETINUE_LIMITS__{limit.name.upper()}" for limit in dataclasses.fields(Limits))
 
 
 def extras():
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))["project"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     yield from (f"extra {name}" for name in project["optional-dependencies"])
 
 
@@ -149,7 +155,7 @@ def surface():
     openapi = create_app(InProcessRuntime()).openapi()
     command = typer.main.get_command(cli)
     facts = {*python(), *commands(command, "retinue"), *variables(), *routes(openapi), *protocol_routes(), *extras()}
-    return {fact for fact in facts if not UNPROMISED.match(fact)}
+    return {fact for fact in facts.union(event_types()) if not UNPROMISED.match(fact)}
 
 
 def recorded():
