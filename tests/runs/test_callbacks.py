@@ -56,6 +56,7 @@ async def test_callbacks_get_remarks_tool_calls_results_and_denials_in_order(del
         ("assistant", "Done.", []),
     ]
     assert seen[2].tool_call_id == seen[1].tool_calls[0].id
+    assert [m.content for m in seen if "step" not in m.metadata] == ["Done."]  # the manual's way to keep only replies
     assert (screen.lines, screen.discarded) == (["One moment.", "Done."], [])
 
 
