@@ -50,6 +50,7 @@ class Batches:
     ) -> None:
         self.in_flight = False
         self.sent_at = 0.0  # of the latest batch
+        self.renewed_at = 0.0  # Redis is known to have renewed the process's leases at this time, or later
         self.away = False  # the batch in flight has failed at least once
         self.opening = True  # errors are raised to whoever opens, so they are not logged
         self.last_error: Exception = TimeoutError()
@@ -128,6 +129,8 @@ class Batches:
         payload = self._packer.pack_array_header(len(batch)) + b"".join([operation.data for operation in batch])
         try:
             results, timer, self._stored = await self._deliver(payload, admit)
+            if any(each is self._renewal for each in batch):
+                self.renewed_at = self.sent_at
         except Exception as error:
             results, timer = [self._refusal(error)] * len(batch), False
         self._batch, self.in_flight, self.away = [], False, False

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
@@ -48,6 +49,9 @@ class Peers(Protocol):
         """The shards on its node, in order, itself among them."""
 
     def reconnect(self) -> None: ...
+
+    def renewal_due(self) -> float:
+        """The earliest on any shard."""
 
 
 class Session:
@@ -100,13 +104,19 @@ class Session:
             on_unreadable=lambda: self._signals.restart(),
         )
         self._signals = Signals(endpoint, self.process, self._replies.on_message, self._catch_up)
-        self._stalls: StallWatch | None = StallWatch(self._whole, self.process, listener, lease, stall)
+        self._stalls: StallWatch | None = StallWatch(
+            self._whole, self.process, listener, lease, stall, (peers or self).renewal_due
+        )
         self._tasks: list[asyncio.Task[None]] = []
         self._epoch = b""
 
     @property
     def is_away(self) -> bool:
         return self._batches.away
+
+    def renewal_due(self) -> float:
+        """When Redis should next hear from this process, on the monotonic clock. Any thread may ask."""
+        return self._batches.renewed_at + self._heartbeat.interval
 
     async def open(self) -> None:
         try:
@@ -230,6 +240,7 @@ class Session:
         self._peers.carry_from(self._shard, outboxes)
         if asleep != self._asleep:
             self._asleep = asleep
+            self._batches.renewed_at = time.monotonic()  # a shard that wakes renews every host
             self._heartbeat.interval = INTERVAL * (len(self._peers.neighbours(self._shard)) if asleep else 1)
             self._heartbeat.beat_within(INTERVAL if asleep else 0)
 
@@ -252,10 +263,12 @@ class Session:
         host = types and (listener.name, types, milliseconds(self._lease), *load, FORMAT, listener.trouble())
         seen = self._replies.take_last_seen()
         may_sleep = self._peers is not None and self._peers.neighbours(self._shard)[0] != self._shard
+        asked = time.monotonic()
         try:
             epoch, joined = await self.request("beat", host or False, seen, new_id(), may_sleep, patient=True)
         except OlderHostsAlive:  # this process may yet become a host; if not, each of its requests gets the error
             return await self._signals.check()
+        self._batches.renewed_at = max(asked, self._batches.renewed_at)
         emptied = self._epoch and epoch != self._epoch
         if emptied or self._batches.rolled_back:
             self._batches.rolled_back = False

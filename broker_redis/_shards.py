@@ -80,6 +80,9 @@ class Shards:
         for session in self.sessions:
             session.reconnect()
 
+    def renewal_due(self) -> float:
+        return min(session.renewal_due() for session in self.sessions)
+
     def one_awake(self) -> Session:
         """A shard that has every host's latest heartbeat, on a node that is not known to be away."""
         firsts = {node: self.sessions[shard] for shard, node in sorted(self._nodes.of_shard.items(), reverse=True)}

@@ -1,4 +1,4 @@
-"""Heartbeats on behalf of a process that is alive, but cannot run its event loop."""
+"""Heartbeats on behalf of a process that is alive, but whose own are held up."""
 
 import asyncio
 from typing import Any

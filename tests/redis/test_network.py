@@ -8,7 +8,7 @@ from broker_redis import _batches
 from broker_redis._claims import Claims
 from orchestrations import App, ChatAgent, Client, File, SequentialOrchestration, ToolContext
 from orchestrations.testing import ScriptedModel, call
-from runtime_core import AgentId, BrokerUnavailable
+from runtime_core import AgentId, BrokerUnavailable, Limits
 from tests.redis.actors import COUNTER, Add, Hold, Pad, add, host_counters
 from tests.redis.servers import DAY, ask, info, pending
 from tests.runs.cast import chain
@@ -157,6 +157,53 @@ async def test_a_host_that_is_far_behind_with_redis_keeps_its_turns(server, conn
     assert (await call).value == 1
     assert (len(gate.began), rival.began) == (1, [])
     assert "lost its lease" not in caplog.text
+
+
+@pytest.fixture
+async def held_up(redis_url, connect, monkeypatch):
+    """A host in mid-turn whose batches stand still, as in a very busy event loop, though that is never blocked."""
+    evaluate, its_batches, flowing = _batches.Batches._evaluate, set(), asyncio.Event()
+
+    async def noted(batches, *arguments):
+        its_batches.add(batches)
+        return await evaluate(batches, *arguments)
+
+    async def held(batches, *arguments):
+        if batches in its_batches:
+            await flowing.wait()
+        return await evaluate(batches, *arguments)
+
+    async def start(**options):
+        monkeypatch.setattr(_batches.Batches, "_evaluate", noted)
+        gate = await host_counters(host := await connect(redis_url, lease=3, **options))
+        await host.tell(Hold(), COUNTER)
+        await eventually(lambda: gate.began)
+        monkeypatch.setattr(_batches.Batches, "_evaluate", held)
+        return gate, flowing
+
+    yield start
+    flowing.set()
+
+
+async def test_a_host_whose_heartbeat_is_held_up_keeps_its_turns(held_up, redis_url, connect, monkeypatch, caplog):
+    monkeypatch.setattr(_batches, "_ROUND_TRIP", DAY)
+    gate, flowing = await held_up()
+    rival = await host_counters(other := await connect(redis_url), opened=True)
+
+    await add(other, AgentId("counter", "clock"), seconds=5)  # longer than the lease
+    flowing.set()
+    gate.opened.set()
+
+    assert await add(other, amount=0) == 1
+    assert (gate.began, rival.began) == (["a"], [])
+    assert "lost its lease" not in caplog.text
+
+
+async def test_a_host_whose_batches_never_get_through_loses_its_turns(held_up, redis_url, connect):
+    await held_up(limits=Limits(stall=2))
+    rival = await host_counters(await connect(redis_url), opened=True)
+
+    assert await eventually(lambda: rival.began) == ["a"]
 
 
 async def test_partitioned_host_loses_its_turn_and_cannot_commit_it(server, connect, proxy_to):
