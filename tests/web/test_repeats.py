@@ -12,7 +12,7 @@ from orchestrations.internal import abandon_after
 from orchestrations.testing import ScriptedModel, call
 from tests.support.waiting import eventually, next_event
 from tests.web.teams import PacedModel, solo
-from worker.gateway import repeats
+from worker.gateway import chat, repeats
 
 MAIL = {"model": "shop.mail", "messages": [{"role": "user", "content": "Write to Ann."}]}
 KEYS = pytest.mark.parametrize("key", [{}, {"Idempotency-Key": "k"}], ids=["no key", "key"])
@@ -235,6 +235,32 @@ async def test_an_abandoned_run_stops_and_a_late_repeat_does_not_act_again(conne
     with pytest.raises(openai.ConflictError, match="send a new Idempotency-Key, or wait"):
         await ask(other)
     assert ((await run.status()).stop_reason, office.sent) == ("abandoned", ["email"])
+
+
+@STREAMS
+async def test_a_run_is_abandoned_too_if_its_client_left_while_it_was_submitted(connect, runtime, monkeypatch, stream):
+    monkeypatch.setattr(repeats, "GRACE", 0.05)
+    client, _ = await connect(solo(PacedModel([asyncio.Event()]), name="mail"))
+    submitted, requests = asyncio.Future(), []
+    real_of, real_serving = repeats.ChatNote.of, chat.serving
+
+    async def note_of(runtime, request, *rest):
+        requests.append(request)
+        return await real_of(runtime, request, *rest)
+
+    async def serving_slowly(*arguments):
+        [run] = await real_serving(*arguments)
+        submitted.set_result(run)
+        assert (await requests[0].receive())["type"] == "http.disconnect"
+        return [run]
+
+    monkeypatch.setattr(repeats.ChatNote, "of", note_of)
+    monkeypatch.setattr(chat, "serving", serving_slowly)
+    asking = asyncio.create_task(ask(client, stream))
+    run = await submitted
+    await leave(asking)
+    await next_event(run, "run_ended")
+    assert (await run.status()).stop_reason == "abandoned"
 
 
 async def test_a_late_repeat_of_a_run_that_called_no_tool_is_answered(connect, runtime, monkeypatch):

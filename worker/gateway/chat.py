@@ -83,7 +83,7 @@ async def create_chat_completion(
 
     with gateway.span(f"submit {model}", request.headers):
         runs = await serving(gateway.client, run_id, submit)
-    completion = Completion(runs, model, note)
+    completion = await Completion.of(runs, model, note)
 
     response: Response
     if body.stream:

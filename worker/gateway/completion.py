@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
+from typing import Any, Self
 
 from orchestrations import MemberInfo, OrchestrationResult, RunCancelled
 
@@ -22,12 +22,19 @@ class Completion:
     A request with an idempotency key has no `note`. Its client can come back at any time, so its run is never stopped.
     """
 
-    def __init__(self, runs: list[OrchestrationResult], model: str, note: ChatNote | None) -> None:
+    def __init__(self, runs: list[OrchestrationResult], model: str, note: ChatNote | None, *, attends: bool) -> None:
         *self._earlier, self._run = runs
         self._note = note
+        self._attends = attends
         # Other requests are answered in the inbox.
         self._follower = Follower(self._run, stops_at=lambda request: request.kind == "input")
         self._head = {"id": self._run.run_id, "created": int(time.time()), "model": model}
+
+    @classmethod
+    async def of(cls, runs: list[OrchestrationResult], model: str, note: ChatNote | None) -> Self:
+        # Repeats do not prolong the note of a cancelled run, or they would be refused without end.
+        attends = note is not None and (await runs[-1].status()).state != "cancelled"
+        return cls(runs, model, note, attends=attends)
 
     async def whole(self) -> dict[str, Any]:
         async with self._answering():
@@ -70,8 +77,8 @@ class Completion:
     async def _answering(self) -> AsyncIterator[None]:
         """Surrounds the making of the answer. Unless the block ends well, the same request again is a repeat."""
         async with AsyncExitStack() as stack:
-            # Repeats do not prolong the note of a cancelled run, or they would be refused without end.
-            if self._note and (await self._run.status()).state != "cancelled":
+            # Nothing may be awaited before this. A client that left meanwhile would leave a run that is never stopped.
+            if self._note and self._attends:
                 await stack.enter_async_context(self._note.attending(self._run))
             yield
             if self._note:
