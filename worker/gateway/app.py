@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -28,6 +28,7 @@ from .queries import check_query
 
 _DASHBOARD = Path(__file__).parent.parent / "dashboard"
 _PROBE_TIMEOUT = 2.0
+_PROBE_SLICES = 20
 _API = (runs.router, listings.router, chat.router, tokens.router)
 
 _own = APIRouter(include_in_schema=False)
@@ -44,12 +45,19 @@ async def _health() -> dict[str, str]:
 
 @_own.api_route("/readyz", methods=["GET", "HEAD"])
 async def _readiness(gateway: Here) -> dict[str, str]:
+    asking = asyncio.create_task(gateway.runtime.store.processes())
     try:
-        async with asyncio.timeout(_PROBE_TIMEOUT):
-            await gateway.runtime.store.processes()
-    except (TimeoutError, BrokerUnavailable):
-        raise Refusal(503, "unavailable", "Redis does not answer.") from None
-    return {"status": "ok"}
+        # In slices, which a busy event loop stretches: the time that this process takes must not count against Redis.
+        for _ in range(_PROBE_SLICES):
+            await asyncio.wait([asking], timeout=_PROBE_TIMEOUT / _PROBE_SLICES)
+            if asking.done():
+                with suppress(BrokerUnavailable):
+                    asking.result()
+                    return {"status": "ok"}
+                break
+    finally:
+        asking.cancel()
+    raise Refusal(503, "unavailable", "Redis does not answer.")
 
 
 async def _no_metrics() -> None:

@@ -20,6 +20,9 @@ from ..children import report_ready
 logger = logging.getLogger("retinue.gateway")
 
 _GRACE = 5
+# In one pass of its loop, uvloop accepts one connection from each socket. With many live streams a pass takes so long
+# that a single socket would keep a wave of new clients, and the probes behind them, waiting for half a minute.
+_ACCEPTORS = 16
 _IDLE_CONNECTION = 75  # longer than load balancers keep theirs, or they would reuse one that is closing
 
 
@@ -55,7 +58,7 @@ class Server(uvicorn.Server):
                 lifespan="off",
                 ws="none",
                 timeout_keep_alive=_IDLE_CONNECTION,
-                timeout_graceful_shutdown=_GRACE,
+                timeout_graceful_shutdown=_GRACE + 1,  # for the requests of dropped connections to end by themselves
             )
         )
         host, port = listener.getsockname()[:2]
@@ -64,9 +67,12 @@ class Server(uvicorn.Server):
         self._closing: asyncio.Event = app.state.gateway.closing
 
     async def until_signal(self) -> None:
+        """Serve as a process's own server, which takes the listener over."""
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self.stop)
-        await self.until_stopped()
+        with self._listener:  # left open, it would queue new clients during the shutdown, who could go elsewhere
+            copies = [self._listener.dup() for _ in range(_ACCEPTORS)]
+        await self.serve(copies)
 
     async def until_stopped(self) -> None:
         # uvicorn closes the socket that it is given, and the caller closes its own.
@@ -85,3 +91,16 @@ class Server(uvicorn.Server):
         await super().startup(sockets)
         logger.info("The gateway at %s is ready", self.url)
         report_ready(self.url)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        dropping = asyncio.get_running_loop().call_later(_GRACE, self._drop_stalled_readers)
+        try:
+            await super().shutdown(sockets)
+        finally:
+            dropping.cancel()
+
+    def _drop_stalled_readers(self) -> None:
+        """Their requests are stuck in a write. uvicorn would cancel those, and log a traceback for each."""
+        for connection in list(self.server_state.connections):
+            if connection.transport.get_write_buffer_size():
+                connection.transport.abort()
