@@ -91,7 +91,8 @@ async def test_a_token_that_may_not_read_learns_nothing_from_a_fork_or_a_follow_
 async def senders(http):
     """Each with what it sends twice. No two of these are the same message or signal."""
     ann, bob = [await user(http, subject, tenant="acme") for subject in ("ann", "bob")]
-    backend, customer = bearing(http, API_TOKEN), await user(http, tenant="acme", conversation_id="r")
+    backend = bearing(http, API_TOKEN)
+    customer = await user(http, tenant="acme", conversation_id="r", allow=["submit", "answer"])
     by_key = [(each, {}, KEY) for each in (ann, bob)]
     return [*by_key, *((each, {"id": "1"}, {}) for each in (customer, ann, backend))]
 

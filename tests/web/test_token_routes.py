@@ -102,7 +102,7 @@ async def test_no_route_tells_a_run_out_of_reach_from_none_or_changes_it(http, m
 
 
 async def check_out_of_reach(http, memory, owner, limits):
-    ann = await user(http, **limits)
+    ann = await user(http, allow=sorted(PERMISSIONS), **limits)
     named = [route for route in await routes(http) if re.search(r"{(run|conversation)_id}", route)]
     before = [await call(ann, route, "theirs") for route in named]
     run, request = await waiting_run(memory, "theirs", **owner)

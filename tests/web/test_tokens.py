@@ -130,6 +130,16 @@ async def test_the_subject_answers_and_a_reply_is_no_approval(http, memory):
     assert answers == ["lead-7", "c17"]
 
 
+@pytest.mark.parametrize("limit", [{"tags": {"customer": "c17"}}, {"conversation_id": "chat"}], ids=str)
+async def test_a_customer_approves_and_signals_only_if_the_token_says_so(http, memory, limit):
+    _, approval = await waiting_run(memory, "refund", tenant="acme", **limit)
+    customer, path = await user(http, tenant="acme", **limit), f"/v1/runs/refund/requests/{approval.id}/answer"
+    assert problem(await customer.post(path, json={"approve": True})) == (403, "forbidden")
+    assert problem(await customer.post("/v1/runs/refund/signals/paid", json={})) == (403, "forbidden")
+    trusted = await user(http, tenant="acme", allow=["answer"], **limit)
+    assert (await trusted.post(path, json={"approve": True})).status_code == 204
+
+
 async def test_a_chat_is_repeated_only_by_its_own_subject_even_with_a_renewed_token(http):
     holders = [("ann", "acme", 600), ("ann", "acme", 900), ("bob", "acme", 600), ("ann", "globex", 600)]
     callers = [await user(http, subject, tenant=tenant, expires_in=seconds) for subject, tenant, seconds in holders]

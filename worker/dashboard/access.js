@@ -1,7 +1,6 @@
 // The tab's token, and what it allows. This only decides what is offered: the gateway checks every request.
 
 const TOKEN = "retinue.token";
-const ALLOWED_BY_DEFAULT = ["read", "submit", "answer"];
 
 export const token = sessionStorage.getItem(TOKEN);
 
@@ -21,7 +20,7 @@ function readGrant() {
   try {
     const bytes = atob(token.split(".")[1].replaceAll("-", "+").replaceAll("_", "/"));
     const { sub, grant } = JSON.parse(new TextDecoder().decode(Uint8Array.from(bytes, (byte) => byte.charCodeAt(0))));
-    return grant ? { allow: ALLOWED_BY_DEFAULT, ...grant, subject: sub } : null;
+    return grant ? { ...grant, subject: sub } : null;
   } catch {
     return null;
   }

@@ -35,7 +35,11 @@ class Grant(Body):
     tenant: _Name | None = Field(None, description="It reaches only this tenant's runs.")
     conversation_id: _Name | None = Field(None, description="It reaches only this conversation, which it may begin.")
     tags: dict[str, str] = Field({}, description="It reaches only runs with these tags, and its own runs get them.")
-    allow: list[Permission] = Field(["read", "submit", "answer"], min_length=1)
+    allow: list[Permission] = Field(
+        default_factory=list,
+        min_length=1,
+        description="By default `read`, `submit` and `answer`. With `tags` or `conversation_id`, the last is `reply`.",
+    )
     orchestrations: list[str] | None = Field(None, min_length=1, description="Those it may start. By default, all.")
     metadata: dict[str, JsonValue] = Field({}, description="Of the runs that it submits. Its holder can read it.")
     priority: Literal["high", "normal", "low"] = Field("normal", description="Of the runs that it submits.")
@@ -45,6 +49,12 @@ class Grant(Body):
     def _is_limited(self) -> Self:
         if self.tenant is None and self.conversation_id is None:
             raise ValueError("Limit the token to a `tenant`, a `conversation_id`, or both")
+        return self
+
+    @model_validator(mode="after")
+    def _allow_the_usual(self) -> Self:
+        """A token for only some of a tenant's runs is likely a customer's, who must not approve their own refund."""
+        self.allow = self.allow or ["read", "submit", "reply" if self.tags or self.conversation_id else "answer"]
         return self
 
 
