@@ -1,6 +1,7 @@
 """Replays, deploys, retries, forks, cancels and budgets."""
 
 import asyncio
+import gc
 import itertools
 from datetime import timedelta
 
@@ -19,9 +20,11 @@ from orchestrations import (
     tool,
     workflow,
 )
+from orchestrations._patterns.workflows import loop
+from orchestrations._runs.manager import work_log
 from orchestrations.testing import ReplayRuntime, ScriptedModel, call
 from tests.runs.cast import Hang, Till, adds, chain, reaches, start
-from tests.support.waiting import next_event
+from tests.support.waiting import eventually, next_event
 
 A, B = adds("a"), adds("b")
 
@@ -235,3 +238,38 @@ async def test_a_function_that_is_dropped_in_mid_run_does_nothing_more(host):
     await run.cancel()
     await closed.wait()
     assert called == []
+
+
+async def test_a_function_that_leaves_a_coordinators_cache_is_ended_and_its_run_goes_on(host, monkeypatch):
+    monkeypatch.setattr(work_log, "_CACHED_RUNS", 1)
+    ended = []
+
+    @workflow(name="s")
+    async def waits(flow, task):
+        try:
+            return await flow.wait("go")
+        finally:
+            ended.append(task)
+
+    client = await host(waits)
+    await reaches(first := await client.submit("s", "first"), "waiting")
+    await reaches(await client.submit("s", "second"), "waiting")
+
+    def collected():
+        gc.collect()
+        return ended
+
+    assert await eventually(collected) == ["first"]
+    await first.signal("go", 7)
+    assert await first.get(timeout=60) == 7
+
+
+async def test_a_new_function_is_not_compared_with_those_that_are_in_memory(host, monkeypatch):
+    """In asyncio's set of all tasks, where thousands of equal hashes would hold up a coordinator for seconds."""
+    compared = []
+    monkeypatch.setattr(loop._Task, "__eq__", lambda task, other: compared.append(other) or task is other)
+    client = await host(version(original))
+    for _ in range(3):
+        await reaches(await client.submit("s", "x"), "waiting")
+
+    assert compared == []

@@ -18,8 +18,11 @@ class _Task(asyncio.Task[Any]):
     """`asyncio.wait` and `TaskGroup` keep tasks in sets, whose order must be the same in every process."""
 
     def __init__(self, number: int, coroutine: Coroutine[Any, Any, Any], **options: Any) -> None:
-        self._number = number
+        # asyncio now adds it to one set for the whole process, by a weak reference, which keeps its first hash.
+        # Under its number it would collide there with a task of every other workflow.
+        self._number = object.__hash__(self)
         super().__init__(coroutine, **options)
+        self._number = number
 
     def __hash__(self) -> int:
         return self._number

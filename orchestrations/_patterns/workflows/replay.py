@@ -5,6 +5,7 @@ the random seed in place of an ending.
 """
 
 import asyncio
+import contextvars
 import os
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine
@@ -121,7 +122,8 @@ async def _outside_any_task(function: Callable[[], T]) -> T:
             except Exception as error:
                 result.set_exception(error)
 
-    loop.call_soon(run)
+    # The function's loop copies this context. The turn's leads back to `_Live`, which would then never be finalized.
+    loop.call_soon(run, context=contextvars.Context())
     return await result
 
 
