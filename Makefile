@@ -18,9 +18,10 @@ CORE_TESTS := $(addprefix tests/, \
 # What `make test-shards` repeats in namespaces of several shards.
 SHARD_TESTS := $(addprefix tests/, runtime patterns runs workflows web/test_listings.py web/test_tokens.py)
 
-# Semantic Kernel's part of tests/frameworks: the suite that all frameworks share, and its own tests.
+# Semantic Kernel's part of tests/frameworks: the suite that all frameworks share, and its own tests. Then its fixture.
 KERNEL_TESTS := $(addprefix tests/frameworks/, \
-	test_turns.py test_replies.py test_teams.py test_crashes.py test_semantic_kernel.py)
+	test_turns.py test_replies.py test_teams.py test_crashes.py test_semantic_kernel.py) \
+	tests/release/test_format_2_adopted.py
 
 # Each gets a page of the site, made from its docstrings.
 PUBLIC_MODULES := runtime_core broker_redis orchestrations $(addprefix orchestrations., frameworks testing telemetry)

@@ -44,6 +44,26 @@ def in_code():
     }
 
 
+def documented_steps():
+    """The names in the table of steps in docs/storage.md, each with a pattern for it."""
+    table = (ROOT / "docs/storage.md").read_text().partition("| Step | Holds |")[2].partition("\n\n")[0]
+    names = re.findall(r"`(.+?)`", " ".join(re.findall(r"^\|(.*?)\|", table, re.MULTILINE)))
+    parts = {
+        "CALL": r"tool\.\d+\.\d+",
+        "DIGEST": "[0-9a-f]{16,}",
+        "ID": r"\w+",
+        "NAME": r"\w+",
+        "N": r"\d+",
+        "M": r"-?\d+",
+    }
+    return {name: r"\.".join(parts.get(part, part) for part in name.split(".")) for name in names}
+
+
+def text_of(path):
+    """The values of a fixture's hashes and streams. Those in packs stay compressed."""
+    return "".join(map(_values, json.loads(path.read_text()).values()))
+
+
 def _texts(data, before=""):
     """The short texts in msgpack, however deeply it is packed within itself."""
     for found in re.finditer(f"(?={before}([\xa1-\xbf]))", data):
@@ -73,5 +93,7 @@ def in_fixture(path):
             yield from (("message", text) for text in _texts(_values(stored)))
         elif key in ("l", "j"):
             yield from (("name", text) for text in _texts(_values(stored), "\xadprovider_data."))
+        if key in ("s", "l", "j") and "\xafretinue.signals" in _values(stored):  # it follows a framework's own key
+            yield "name", "retinue.signals"
         if key in ("s", "l"):
             yield from (("assignment", text) for text in _texts(_values(stored), "\xa4kind"))

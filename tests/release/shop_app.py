@@ -11,6 +11,7 @@ from .format_app import CENTURY, Deposit
 HOUR = 3600.0
 BILL = o.File(data=b"%PDF-1.7 A bill.", media_type="application/pdf", name="bill.pdf")
 LONG_TASK = "Please remember. " + "And so on. " * 20 + "Teapot."
+HISTORY = [o.ChatMessage(content=str(n)) for n in range(260)]  # a fork copies it in two pieces
 LARGE = {"notes": "n" * 5000}
 LIMITS = {"full": o.TenantLimits(runs=1), "early": o.TenantLimits(runs=1), "late": o.TenantLimits(runs=1)}
 LIMITS["acme"] = o.TenantLimits(tokens=1_000_000)
@@ -47,11 +48,28 @@ def make_shop(world, remote_url):
         world.calls.append((ctx.run_id, "pay"))
         return "paid"
 
+    async def is_costly(arguments):
+        world.calls.append(("booking", "judged"))
+        return False
+
+    @o.tool(requires_approval=is_costly, repeatable=False)
+    async def book(ctx: o.ToolContext) -> str:
+        await ctx.step("hold", lambda: world.calls.append((ctx.run_id, "hold")))
+        count = await ctx.memory().update("bookings", lambda count: count + 1, default=0)
+        return f"booking {count} {await ctx.wait('room')} {await ctx.wait('room')}"
+
+    @o.tool(repeatable=False)
+    async def wire(ctx: o.ToolContext) -> str:
+        world.calls.append((ctx.run_id, "wire"))
+        return await asyncio.Future() if world.broken else "wired"
+
     async def clerk_says(request):
         """Calls the tool that its latest task names, and then repeats all that it has been told."""
         told = [each for each in request.messages if each.role in ("user", "tool")]
         text = " ".join(each.content for each in told)
-        if wanted := [name for name in ("look", "pay", "remember") if f"Please {name}" in told[-1].content]:
+        if wanted := [
+            name for name in ("look", "pay", "remember", "book", "wire") if f"Please {name}" in told[-1].content
+        ]:
             return call(wanted[0])
         if world.broken and "hang" in text:
             world.hanging.set()
@@ -64,7 +82,10 @@ def make_shop(world, remote_url):
         ledger = {"is_request_satisfied": True, "is_in_loop": False, "is_progress_being_made": True}
         return {**ledger, "next_speaker": "echo", "instruction_or_question": "Go on."}
 
-    clerk = o.ChatAgent("clerk", model=ScriptedModel(default=clerk_says), tools=[look, pay, remember])
+    clerk = o.ChatAgent("clerk", model=ScriptedModel(default=clerk_says), tools=[look, pay, remember, book, wire])
+    writer = ScriptedModel(default="Old notes." if world.broken else "New notes.")
+    reader = ScriptedModel(default=lambda request: " ".join(each.content for each in request.messages[:3]))
+    briefer = o.ChatAgent("briefer", model=reader, context_tokens=1500, summarize=writer)
     echo = o.FunctionAgent("echo", lambda messages: messages[-1].content)
     joiner = o.FunctionAgent("joiner", lambda messages: " + ".join(each.content for each in messages[1:]))
     absent = o.FunctionAgent("absent", lambda messages, ctx: world.calls.append((ctx.run_id, "served")) or "Here.")
@@ -85,15 +106,21 @@ def make_shop(world, remote_url):
             raise ValueError("No.")
         return [each.content for each in replies]
 
+    @o.workflow()
+    async def wordy(flow, task):
+        return LARGE
+
     teams = [
         o.SequentialOrchestration([clerk], name="desk"),
         o.SequentialOrchestration([clerk, Counter("counter")], name="counting"),
+        o.SequentialOrchestration([briefer], name="brief"),
         o.SequentialOrchestration([absent], name="unstaffed"),
         o.SequentialOrchestration([o.RemoteAgent("far", remote_url)], name="remote"),
         o.ConcurrentOrchestration([planned, joiner], name="beside"),
         o.GraphOrchestration([o.Edge(echo, [clerk, absent]), o.Edge([clerk, absent], joiner)], name="graph"),
         steps,
         mapped,
+        wordy,
     ]
     return o.App(
         "shop",

@@ -19,7 +19,7 @@ from tests.support.waiting import eventually, next_event
 from . import snapshot
 from .format_app import WIDTH, Deposit, World, make_app
 from .opening import WAYS, fixture_of, opened
-from .shop_app import BILL, LARGE, LONG_TASK, make_depot, make_shop
+from .shop_app import BILL, HISTORY, LARGE, LONG_TASK, make_depot, make_shop
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -69,8 +69,58 @@ async def test_a_packed_conversation_has_its_file_metadata_prompts_and_fork(shop
     reply = (await again.transcript())[-2].content
     assert "[2, 2]" in reply and BILL.data.decode() in reply
     assert await shop.client.delete_conversations(tenant="acme") == 2
-    for kind in ("retinue.file", "retinue.memory", "retinue.run-part"):
-        assert (await shop.runtime.store.documents(kind)).items == []
+    for kind, of_others in {"retinue.file": 0, "retinue.memory": 1, "retinue.run-part": 1}.items():
+        assert len((await shop.runtime.store.documents(kind)).items) == of_others  # of "booking" and "wordy"
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("way", WAYS)
+async def test_a_customers_memory_goes_with_their_tag(redis_url, format, way):
+    """In an opening of its own, as a write would give the memory today's tags."""
+    async with opened(redis_url, fixture_of(format), way) as (runtime, _):
+
+        async def shared_values():
+            return [each.body for each in (await runtime.store.documents("retinue.memory", {"app": "shop"})).items]
+
+        assert await shared_values() == [["visits", "1"]]
+        assert await Client(runtime).delete_conversations(tags={"customer": "c17"}) == 2
+        assert await shared_values() == []
+
+
+async def test_a_large_result_is_read_from_its_own_document(shop):
+    assert await shop.result("wordy") == LARGE
+
+
+async def test_a_follow_up_finds_the_stored_summary(shop):
+    run = await shop.client.submit("brief", "And?", conversation_id="summarised")
+    assert "Old notes." in (await run.get()).content
+    assert (await run.status()).usage.model_calls == 1
+
+
+async def test_a_half_copied_fork_goes_on_and_one_whose_time_is_up_is_deleted(shop):
+    async def copied(run_id):
+        return await shop.runtime.store.read_log(f"~{run_id}", "transcript")
+
+    async def is_deleted():
+        return not await copied("given-up")
+
+    assert len(await copied("half-copied")) == 256
+    fork = await (await shop.client.run("original")).fork(message="Again.", run_id="half-copied")
+    await fork.get()
+    said = await fork.transcript()
+    assert said[:-4] == HISTORY and [each.content for each in said[-4::2]] == ["Hello.", "Again."]
+    await eventually(is_deleted)
+
+
+async def test_a_parked_tool_keeps_its_step_its_write_and_its_signal_and_its_agent_what_it_heard(shop):
+    await (await shop.client.run("booking")).signal("room", "quiet")
+    assert await shop.result("booking") == "Please pay. paid Please book. booking 1 single quiet"
+    assert not {"pay", "judged", "hold"} & {*shop.calls("booking")}
+
+
+async def test_a_tool_that_is_not_repeatable_and_whose_host_died_waits_for_a_person(shop):
+    request = (await next_event(await shop.client.run("wiring"), "request")).request
+    assert "was interrupted" in request.prompt and "wire" not in shop.calls("wiring")
 
 
 async def test_a_workflow_that_waits_inside_a_wide_map_goes_on_and_repeats_nothing(shop):

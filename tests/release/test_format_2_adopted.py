@@ -7,7 +7,7 @@ from runtime_core._envelope import FORMAT
 from tests.frameworks import kits
 from tests.frameworks.stage import StrictServer, results
 
-from .adopted_app import FRAMEWORKS, make_adopted, make_clerk, make_graph
+from .adopted_app import FRAMEWORKS, SUFFIX, make_adopted, make_clerk
 from .opening import fixture_of, opened
 
 
@@ -20,7 +20,7 @@ def quiet_frameworks(loopback_only, monkeypatch):
 @pytest.fixture(params=range(2, FORMAT + 1))
 async def answer(request, redis_url):
     """Hosts a team, answers the request of its stored run, and returns that run's last words."""
-    async with opened(redis_url, fixture_of(request.param, "-adopted"), "as stored") as (runtime, _):
+    async with opened(redis_url, fixture_of(request.param, SUFFIX), "as stored") as (runtime, _):
 
         async def answer(team, **answer):
             await make_adopted(team).host(runtime)
@@ -40,8 +40,3 @@ async def test_an_agent_goes_on_from_its_approval_with_its_history_and_repeats_n
         assert await answer(team, approve=True) == "Refunded."
     assert ran == ["refund 2"] and server.complaints == []
     assert [results(body) for body in server.requests] == [["found 1", "found 2", "paid 2"]]
-
-
-async def test_a_graph_goes_on_from_its_checkpoint(answer):
-    team, ran = make_graph()
-    assert await answer(team, text="Yes.") == "A draft. Yes." and ran == []

@@ -1,6 +1,7 @@
 """Writes the fixtures of the current format: `python -m tests.release.write_format`.
 
-Until the format is released, `--again` replaces them. After that they never change.
+Until the format is released, `--again` replaces them. After that they never change. Semantic Kernel's is written
+in its own environment, with `FRAMEWORK=semantic_kernel`.
 """
 
 import asyncio
@@ -19,12 +20,12 @@ from orchestrations._runs.stored import events
 from orchestrations.internal import UNIQUE_KINDS
 from runtime_core import AgentId, Limits
 from runtime_core._envelope import FORMAT
-from tests.protocols.stock_agent import StockAgent
+from tests.frameworks import kits
 from tests.support.shards import name_on
 from tests.support.waiting import eventually, next_event
 
 from . import snapshot, write_shop
-from .adopted_app import write_adopted
+from .adopted_app import SUFFIX, write_adopted
 from .format_app import PATTERNS, WIDTH, Deposit, World, make_app
 from .shop_app import make_shop
 
@@ -66,7 +67,14 @@ async def write_stopped_office(runtime, world):
     await runtime.tell(Deposit(1), AgentId("account", "a"), delay=3600)
 
 
-async def write_one_shard(url, connect, remote_url, patch):
+async def write_one_shard(url, connect, patch):
+    from tests.protocols.stock_agent import StockAgent  # Semantic Kernel's environment has no A2A
+
+    async with StockAgent(lambda job: job.requires_input(job.saying("Which?"))) as remote:
+        await write_office_and_shop(url, connect, remote.url, patch)
+
+
+async def write_office_and_shop(url, connect, remote_url, patch):
     patch.setattr(events, "KEEP_DELTAS", 0.01)
     write_shop.stretch_chores(patch)
     office_world, world, hold = World(broken=True), World(broken=True), write_shop.Holds(patch)
@@ -77,6 +85,8 @@ async def write_one_shard(url, connect, remote_url, patch):
     await shop.host_agents(worker, only=[name for name in shop._hostable_names() if name != "absent"])
     await shop.host_managers(coordinator)
     await write_shop.write_quiet_runs(worker, url, patch)
+    await write_shop.write_half_copied_forks(worker, patch)
+    await write_shop.write_parked_tool(worker)
     await write_stopped_office(office, office_world)
     await write_shop.write_waiting_runs(worker, world, hold)
     await write_shop.write_messages_under_way(worker, hold)
@@ -87,7 +97,7 @@ async def write_one_shard(url, connect, remote_url, patch):
     await hold.all_reached()
 
 
-async def write_two_shards(url, connect, remote_url, patch):
+async def write_two_shards(url, connect, patch):
     """Each run's id belongs to the first shard, and its conversation to the second."""
 
     async def submit(runtime, task, stem):
@@ -125,7 +135,6 @@ async def write(fill, path):
     async with AsyncExitStack() as stack:
         patch = stack.enter_context(MonkeyPatch.context())
         server = await stack.enter_async_context(LocalRedis())
-        remote = await stack.enter_async_context(StockAgent(lambda job: job.requires_input(job.saying("Which?"))))
 
         async def connect(**options):
             runtime = RedisRuntime(server.url, lease=LEASE, name="host", **options)
@@ -134,7 +143,7 @@ async def write(fill, path):
             return runtime
 
         async with asyncio.timeout(120):
-            await fill(server.url, connect, remote.url, patch)
+            await fill(server.url, connect, patch)
         with snapshot.connect(server.url) as redis:
             redis.client_pause(60_000, all=False)
             snapshot.save(server.url, "retinue", path)
@@ -143,7 +152,12 @@ async def write(fill, path):
 
 if __name__ == "__main__":
     logging.disable()  # much is meant to fail
-    for suffix, fill in {"": write_one_shard, "-shards": write_two_shards, "-adopted": write_adopted}.items():
+    fills = {SUFFIX: write_adopted}
+    if not kits.ONLY:
+        from .steps_app import write_steps  # it imports the frameworks
+
+        fills |= {"": write_one_shard, "-shards": write_two_shards, "-steps": write_steps}
+    for suffix, fill in fills.items():
         path = Path(__file__).with_name(f"format-{FORMAT}{suffix}.json")
         if path.exists() and sys.argv[1:] != ["--again"]:
             sys.exit(f"{path.name} exists. If format {FORMAT} is not released yet, replace it with --again.")

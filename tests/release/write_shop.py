@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from broker_redis._keys import Keys
 from orchestrations import ChatMessage, Client, RunFailed
+from orchestrations._runs.client import copying
 from orchestrations._runs.client.abandoning import abandon_after
 from orchestrations._runs.client.rollout import move_runs, set_shares
 from orchestrations._runs.client.schedules import list_schedules
@@ -20,7 +21,7 @@ from worker.gateway.notes import Note
 from worker.gateway.repeats import ChatNote
 
 from .format_app import CENTURY, Deposit
-from .shop_app import BILL, HOUR, LARGE, LONG_TASK, make_depot
+from .shop_app import BILL, HISTORY, HOUR, LARGE, LONG_TASK, make_depot
 
 
 class Holds:
@@ -68,10 +69,45 @@ async def write_quiet_runs(runtime, url, patch):
     task = ChatMessage(content=LONG_TASK, files=[BILL])
     await (run := await client.submit("counting", task, run_id="remembered", **whose)).get()
     await (await run.fork(0, run_id="forked", reuse_tools=True)).get()
+    await (await client.submit("wordy", "Go.", run_id="wordy")).get()
+    await (await client.submit("desk", "Hello.", run_id="original", history=HISTORY)).get()
+    long_talk = [ChatMessage(content=f"{number}: {LONG_TASK}") for number in range(30)]
+    await (await client.submit("brief", "Well?", run_id="summarised", history=long_talk)).get()
     await pack_everything(url, Keys("retinue"))
     patch.setattr(events, "KEEP_DELTAS", CENTURY)
     await (await client.submit("counting", "Again.", run_id="followed-up", conversation_id="remembered")).get()
     await runtime._broker._sessions[0].request("unpacked", "~remembered")  # as if a host died while it packed
+
+
+async def write_half_copied_forks(runtime, patch):
+    """The caller of each fork dies after the first piece. When the fixture is opened, one's time is up."""
+    run, read = await Client(runtime, "shop").run("original"), copying.log_piece
+
+    async def read_first(runtime, scope, log, after, limit):
+        if after:
+            raise InterruptedError
+        return await read(runtime, scope, log, after, limit)
+
+    with patch.context() as patch:
+        patch.setattr(copying, "log_piece", read_first)
+        for run_id, patience in {"half-copied": CENTURY, "given-up": HOUR}.items():
+            patch.setattr(copying, "ABANDONED_AFTER", patience)
+            with suppress(InterruptedError):
+                await run.fork(message="Again.", run_id=run_id)
+
+
+async def write_parked_tool(runtime):
+    """Its agent has heard a message in mid-turn. The tool has a step, a write to a memory and one of two signals."""
+    run = await Client(runtime, "shop").submit("desk", "Please pay.", run_id="booking")
+    request = await asked(run)
+    await run.send("Please book.")
+    await run.signal("room", "single")
+    await run.answer(request, approve=True)
+
+    async def waits_again():
+        return (await run.status()).waits
+
+    await eventually(waits_again)
 
 
 async def write_waiting_runs(runtime, world, hold):
@@ -85,6 +121,8 @@ async def write_waiting_runs(runtime, world, hold):
     await hold.all_reached()
     sending.cancel()
     await client.submit("desk", "Next.", run_id="in-line", conversation_id="seated", if_busy="queue")
+    await client.submit("desk", "Please wire.", run_id="wiring")
+    await eventually(lambda: ("wiring", "wire") in world.calls)
     await client.submit("desk", "Later.", run_id="delayed", delay=HOUR)
     for priority in ("low", "high"):
         await client.submit("unstaffed", "Hello.", run_id=priority, tenant="busy", priority=priority)
