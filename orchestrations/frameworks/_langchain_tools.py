@@ -41,8 +41,11 @@ class ToolUse:
     """What `run` has returned as `native`, which a step does not keep if a person has changed the arguments."""
 
     def __post_init__(self) -> None:
-        shown = self.tool._filter_injected_args(self.given) if isinstance(self.given, dict) else {"input": self.given}
-        self.asked = to_jsonable_python(shown, fallback=str)
+        self.asked = to_jsonable_python(self.not_injected, fallback=str)
+
+    @property
+    def not_injected(self) -> dict[str, Any]:
+        return self.tool._filter_injected_args(self.given) if isinstance(self.given, dict) else {"input": self.given}
 
     @property
     def call_id(self) -> str | None:

@@ -103,7 +103,7 @@ class GraphCalls:
         return reply
 
     async def use(self, use: ToolUse) -> Any:
-        name = self.side.name("tool", await self.place(use.config), use.tool.name, use.call_id, use.asked)
+        name = self.side.name("tool", await self.place(use.config), use.tool.name, use.call_id, use.not_injected)
         self._approve(name, use)
         use.options = {**use.options, "config": self._apart(name, use.config)}
         call = ToolCall(id=use.call_id or digest(name)[:9], name=use.tool.name, arguments=as_text(use.asked))

@@ -13,7 +13,6 @@ from pydantic_ai.durable_exec import ModelRequestParams
 from pydantic_ai.models import Model
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
-from pydantic_core import to_jsonable_python
 
 from .._errors import ModelError
 from .._messages import Usage
@@ -58,9 +57,7 @@ class Requests:
         last = params.messages[-1]
         if running_tool() or last.run_id != params.run_context.run_id:  # a capability's own question to the model
             said = [[getattr(part, "content", None) for part in each.parts] for each in params.messages]
-            step = self._side.name(
-                "model", self._rounds.number, to_jsonable_python(said, fallback=str, bytes_mode="hex")
-            )
+            step = self._side.name("model", self._rounds.number, said)
             reply = (await self._side.model(step, partial(self._attempt, params, body, False), name, ())).message
         else:
             messages = await self._rounds.request(params.messages, lambda m: to_messages([m], FRAMEWORK), results_in)

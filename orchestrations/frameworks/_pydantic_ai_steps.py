@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, ToolApproved, ToolDefinition, ToolDenied
 from pydantic_ai import messages as theirs
 from pydantic_ai.durable_exec import JournalOperationNamer
-from pydantic_core import to_json
+from pydantic_core import to_json, to_jsonable_python
 
 from .._agents.tool_arguments import read_arguments
 from .._agents.tool_calls import LONGEST_RESULT
@@ -77,13 +77,23 @@ class Steps:
             (step, asked), run = self.rounds.calls[id], partial(self.rounds.tool, id)
         else:
             arguments = to_json(params.tool_args, fallback=str).decode()
-            step = self._side.name("tool", self.rounds.number, params.name, arguments)
+            step = self._side.name("tool", self.rounds.number, params.name, params.tool_args)
             asked = ToolCall(id=id or step, name=params.name, arguments=arguments)
             run = partial(self._side_tool, step, asked)
         # A tool that defers its call has no result yet, so that is recorded beside its step.
         deferral = f"{step}.deferred.{int(params.ctx.tool_call_approved)}"
-        if deferral in (steps := turn.steps):
-            return steps[deferral]
+
+        async def deferred() -> Any:
+            payload = turn.steps[deferral]
+            if payload["kind"] != "call_deferred" or not params.ctx.tool_call_approved:
+                return payload
+            # Pydantic AI turns to `ask_people` once for each reply, and did so for the approval.
+            name, question = _result_request(step, params.name, to_jsonable_python(params.tool_args, fallback=str))
+            answers = await self._ask({name: question})
+            return {"kind": "tool_return", "result": (await run(partial(_given, answers[name].text or ""))).text}
+
+        if deferral in turn.steps:
+            return await deferred()
 
         async def call(arguments: dict[str, Any], ours: ToolContext) -> Output:
             valid = params.tool_args
@@ -100,7 +110,7 @@ class Steps:
         try:
             output = await run(call)
         except _Deferred:
-            return turn.steps[deferral]
+            return await deferred()
         if output.native and output.native["kind"] != "tool_return":
             self._sent_back.add(step)
         return output.native or {"kind": "tool_return", "result": output.text}
@@ -139,8 +149,7 @@ class Steps:
             if call in requests.calls and step in turn.steps:
                 results.calls[id] = await self.rounds.settled(id)
             elif call in requests.calls:
-                prompt = f"What is the result of {tool}?"
-                questions[id] = f"{step}.result", Question(kind="input", prompt=prompt, **about)
+                questions[id] = _result_request(step, **about)
             elif turn.reuses_tools or step in turn.steps:
                 results.approvals[id] = True
             else:
@@ -149,11 +158,7 @@ class Steps:
                     step,
                     Question(kind="approval", prompt=prompt, parameters=self._schemas.get(tool), **about),
                 )
-
-        async def ask() -> dict[str, Answer]:
-            return turn.ask(dict(questions.values()))
-
-        answers = await self._side.call(ask)
+        answers = await self._ask(dict(questions.values()))
         for id, (name, question) in questions.items():
             answer = answers[name]
             if question.kind == "input":
@@ -166,6 +171,17 @@ class Steps:
             else:
                 results.approvals[id] = ToolDenied(await self.rounds.settled(id)) if id in self.rounds.calls else False
         return results
+
+    async def _ask(self, questions: dict[str, Question]) -> dict[str, Answer]:
+        async def ask() -> dict[str, Answer]:
+            return self._base.turn.ask(questions)
+
+        return await self._side.call(ask)
+
+
+def _result_request(step: str, tool: str, arguments: Any) -> tuple[str, Question]:
+    prompt = f"What is the result of {tool}?"
+    return f"{step}.result", Question(kind="input", prompt=prompt, tool=tool, arguments=arguments)
 
 
 async def _given(text: str, arguments: dict[str, Any], ctx: ToolContext) -> Output:

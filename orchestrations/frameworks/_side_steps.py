@@ -1,13 +1,17 @@
 """Steps for the calls that are not part of an agent's rounds: those of graphs, middleware and agents inside tools."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
 from hashlib import blake2b
 from typing import Any, TypeVar
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from .._agents.own_calls import Attempt
 from .._agents.tool_calls import ToolResult
@@ -22,9 +26,27 @@ from ._steps import RunTool, model_step, tool_step
 
 T = TypeVar("T")
 
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
 
 def digest(plain: Any) -> str:
     return blake2b(json.dumps(plain, sort_keys=True, default=str).encode(), digest_size=8).hexdigest()
+
+
+def _steady(value: Any) -> Any:
+    """As JSON data that is the same in every process, which the order of a set and an object's address are not."""
+    if isinstance(value, BaseModel):
+        value = dict(value)
+    elif is_dataclass(type(value)):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    match value:
+        case dict():
+            return {str(_steady(key)): _steady(each) for key, each in value.items()}
+        case list() | tuple():
+            return [*map(_steady, value)]
+        case set() | frozenset():
+            return sorted(map(_steady, value), key=digest)
+    return to_jsonable_python(value, bytes_mode="hex", fallback=lambda other: _ADDRESS.sub("", str(other)))
 
 
 class ForFramework(BaseException):
@@ -79,8 +101,8 @@ class SideSteps:
         self._results: dict[str, Any] = {}
 
     def name(self, kind: str, *what: Any) -> str:
-        """A new step's. `what` is JSON that is the same in a replay."""
-        stem = f"{kind}.{digest([running_tool(), *what])}"
+        """A new step's. `what` is what the call asks, which is equal in a replay."""
+        stem = f"{kind}.{digest(_steady([running_tool(), *what]))}"
         self._made[stem] += 1
         return f"{stem}.{self._made[stem] - 1}"
 

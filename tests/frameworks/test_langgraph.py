@@ -211,6 +211,32 @@ async def test_a_retry_calls_the_tool_again_whose_failure_ended_the_graph_and_no
     assert (await text(await run.retry()), stage.ran) == ("Shipped.", ["broken 1", "look 1", "flaky", "flaky"])
 
 
+async def test_a_call_with_a_new_object_or_a_set_in_another_order_is_not_repeated(stage):
+    class Connection:
+        pass
+
+    @dataclass
+    class Audience:
+        groups: set[int]
+
+    @tool
+    def post(connection: Any, to: Any) -> str:
+        """Post it."""
+        stage.ran.append("post")
+        return "Posted."
+
+    connections, orders = [Connection(), Connection()], [{0, 8}, {8, 0}]  # as two processes would have them
+    assert [*orders[0]] != [*orders[1]]
+
+    async def publish(state):
+        posted = await post.ainvoke({"connection": connections[len(stage.ran)], "to": Audience(orders[len(stage.ran)])})
+        return says(f"{posted} {interrupt('Good?')}")
+
+    run = await stage.start(adopt(graph(publish)))
+    await answer(run, text="Yes.")
+    assert (await text(run), stage.ran) == ("Posted. Yes.", ["post"])
+
+
 async def test_a_call_may_name_another_model(stage):
     model = own_kit.model(stage.server.url).bind(model="large")
 

@@ -10,6 +10,7 @@ from pydantic_ai import (
     ApprovalRequired,
     BinaryContent,
     BinaryImage,
+    CallDeferred,
     ExternalToolset,
     FilePart,
     FunctionToolset,
@@ -93,6 +94,24 @@ async def test_a_tool_asks_for_approval_itself(stage, answer, paid):
     run = await stage.start(adopt(stage.native(tools=[pay])))
     assert (await approve(run, **answer)).arguments == {"amount": 900}
     assert (await text(run), stage.ran, len(stage.requests)) == ("Done.", paid, 2)
+
+
+@pytest.mark.parametrize("guarded", [[], ["export"]], ids=["the tool asks", "adopt asks"])
+async def test_an_approved_tool_can_defer_its_call(stage, guarded):
+    def export(ctx: RunContext, order: str) -> str:
+        if not (guarded or ctx.tool_call_approved):
+            raise ApprovalRequired
+        stage.ran.append(f"export {order}")
+        raise CallDeferred
+
+    stage.script(calls("export 1", "look 1"), calls("refund 1"), lambda body: " ".join(results(body)))
+    run = await stage.start(adopt(stage.native(tools=[export, *stage.tools]), requires_approval=[*guarded, "refund"]))
+    await approve(run, approve=True, arguments={"order": "2"})
+    request = await approve(run, text="Exported.")
+    assert (request.kind, request.tool, request.arguments) == ("input", "export", {"order": "2"})
+    await approve(run, approve=True)  # which replays the deferred call
+    assert "Exported. found 1 paid 1" in await text(run)
+    assert (sorted(stage.ran), len(stage.requests)) == (["export 2", "look 1", "refund 1"], 3)
 
 
 async def test_a_capability_can_give_an_approval_that_a_tool_asks_for(stage):
