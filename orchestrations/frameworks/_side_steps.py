@@ -5,12 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from functools import partial
 from hashlib import blake2b
 from typing import Any, TypeVar
 
-from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from .._agents.own_calls import Attempt
@@ -18,6 +17,7 @@ from .._agents.tool_calls import ToolResult
 from .._errors import ModelError
 from .._messages import ChatMessage, ToolCall
 from .._models.protocol import ModelResponse
+from .._sets import with_sets_sorted
 from .._tools.context import ToolContext
 from ._options import Options
 from ._round import Output, Unrecorded
@@ -35,18 +35,8 @@ def digest(plain: Any) -> str:
 
 def _steady(value: Any) -> Any:
     """As JSON data that is the same in every process, which the order of a set and an object's address are not."""
-    if isinstance(value, BaseModel):
-        value = dict(value)
-    elif is_dataclass(type(value)):
-        value = {field.name: getattr(value, field.name) for field in fields(value)}
-    match value:
-        case dict():
-            return {str(_steady(key)): _steady(each) for key, each in value.items()}
-        case list() | tuple():
-            return [*map(_steady, value)]
-        case set() | frozenset():
-            return sorted(map(_steady, value), key=digest)
-    return to_jsonable_python(value, bytes_mode="hex", fallback=lambda other: _ADDRESS.sub("", str(other)))
+    plain = to_jsonable_python(value, bytes_mode="hex", fallback=lambda other: _ADDRESS.sub("", str(other)))
+    return with_sets_sorted(value, plain)
 
 
 class ForFramework(BaseException):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
+from uuid import UUID, uuid4
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -17,7 +18,7 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Send, interrupt
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from orchestrations import Budget, Client, RunCancelled, RunFailed, Turn
 from orchestrations.frameworks import adopt
@@ -215,9 +216,9 @@ async def test_a_call_with_a_new_object_or_a_set_in_another_order_is_not_repeate
     class Connection:
         pass
 
-    @dataclass
-    class Audience:
-        groups: set[int]
+    class Audience(BaseModel):
+        keys: set[int]
+        trace: UUID = Field(default_factory=uuid4, exclude=True)
 
     @tool
     def post(connection: Any, to: Any) -> str:
@@ -229,7 +230,8 @@ async def test_a_call_with_a_new_object_or_a_set_in_another_order_is_not_repeate
     assert [*orders[0]] != [*orders[1]]
 
     async def publish(state):
-        posted = await post.ainvoke({"connection": connections[len(stage.ran)], "to": Audience(orders[len(stage.ran)])})
+        replay = len(stage.ran)
+        posted = await post.ainvoke({"connection": connections[replay], "to": Audience(keys=orders[replay])})
         return says(f"{posted} {interrupt('Good?')}")
 
     run = await stage.start(adopt(graph(publish)))

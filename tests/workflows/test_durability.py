@@ -4,14 +4,17 @@ import asyncio
 import gc
 import itertools
 from datetime import timedelta
+from typing import Any
 
 import pytest
+from pydantic import BaseModel, Field, RootModel
 
 from orchestrations import (
     App,
     Budget,
     ChatAgent,
     Client,
+    File,
     FunctionAgent,
     ModelError,
     RunCancelled,
@@ -273,3 +276,36 @@ async def test_a_new_function_is_not_compared_with_those_that_are_in_memory(host
         await reaches(await client.submit("s", "x"), "waiting")
 
     assert compared == []
+
+
+class Note(BaseModel):
+    to: set[int] = Field(serialization_alias="recipients")
+    file: File | None = None
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda numbers: numbers,
+        lambda numbers: {"groups": [(frozenset(numbers), 1)]},
+        lambda numbers: RootModel[set[int]](numbers),
+        lambda numbers: Note(to=numbers),
+        lambda numbers: Note(to=numbers, file=File(data=b"x", media_type="text/plain")),
+    ],
+    ids=["alone", "nested", "root model", "model", "beside a file"],
+)
+async def test_a_set_in_another_order_is_the_same_input(wrap):
+    orders, replays = itertools.cycle([{0, 8}, {8, 0}]), []  # as two processes would have it
+
+    def count(numbers: Any) -> int:
+        return 2
+
+    @workflow(members=[A], tools=[count])
+    async def passes(flow, task):
+        replays.append([*(numbers := next(orders))])
+        await flow.run(A, wrap(numbers))
+        return await flow.call(count, numbers=wrap(numbers))
+
+    async with ReplayRuntime() as runtime:
+        assert await (await passes.invoke("x", runtime)).get(timeout=60) == 2
+    assert [0, 8] in replays and [8, 0] in replays

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, TypeVar, overload
 
 from pydantic import JsonValue, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from runtime_core import ConfigurationError, SerializationError
 
@@ -20,6 +20,7 @@ from ..._errors import StepFailed
 from ..._files import File, described
 from ..._messages import ChatMessage, json_message
 from ..._requests import Answer
+from ..._sets import with_sets_sorted
 from ..actions import Ask, Call, Speak, Wait
 from ..members import Who, name_of
 from ..options import check_choice, check_limit
@@ -188,7 +189,8 @@ def _as_messages(task: Any) -> list[ChatMessage]:
         return [task]
     with suppress(PydanticSerializationError):  # which is reported below
         if not isinstance(task, str) and (message := json_message(task)).files:
-            return [message]
+            content = message.content and to_json(with_sets_sorted(task, json.loads(message.content))).decode()
+            return [message.model_copy(update={"content": content})]
     if isinstance(task, list | tuple) and task and all(isinstance(each, ChatMessage) for each in task):
         return list(task)
     return [
@@ -198,6 +200,6 @@ def _as_messages(task: Any) -> list[ChatMessage]:
 
 def _plain(value: Any, what: str) -> Any:
     try:
-        return to_jsonable_python(value)
+        return with_sets_sorted(value, to_jsonable_python(value))
     except PydanticSerializationError as error:
         raise SerializationError(f"{what} has no JSON form: {error}.") from None
