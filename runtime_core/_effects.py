@@ -11,6 +11,7 @@ from ._encoder import Encoder, OutgoingMessage
 from ._envelope import FORMAT, Envelope, new_id
 from ._errors import ConfigurationError
 from ._writes import (
+    NUDGE,
     Add,
     Append,
     Cancel,
@@ -113,6 +114,10 @@ class Effects:
         return self._add(
             OutgoingMessage(to, envelope, self._encoder.encode(envelope), marks, dedupe, _check_delay(delay))
         )
+
+    def _nudge(self, message: Any, to: AgentId) -> None:
+        self.tell(message, to, detached=True)
+        self._messages[-1] = self._messages[-1]._replace(dedupe=NUDGE)
 
     def append(self, scope: str, log: str, entry: Any) -> None:
         """Add plain data to a log. Its entries are numbered from 1."""

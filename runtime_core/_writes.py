@@ -42,6 +42,10 @@ class Guard(NamedTuple):
     uncancelled: Sequence[str] = ()
 
 
+NUDGE = "nudge"
+"""As a mail's `dedupe`: it is dropped if the mailbox has a second message, whose turn cannot have begun yet."""
+
+
 class Mail(NamedTuple):
     actor: str
     envelope: bytes

@@ -48,6 +48,7 @@ __all__ = [
     "join_family",
     "log_piece",
     "log_reader",
+    "nudge",
     "observers",
     "pack",
     "process_id",
@@ -73,6 +74,14 @@ __all__ = [
 def observers(runtime: Runtime) -> Observers:
     """Those who watch the runtime's turns. `add` attaches another."""
     return runtime._observers
+
+
+def nudge(effects: Effects, message: Any, to: AgentId) -> None:
+    """`tell`, for an actor whose messages all mean "look again". One of its turns begins after these effects land.
+
+    However many are sent, its mailbox holds no more than two.
+    """
+    effects._nudge(message, to)
 
 
 def quotas(runtime: Runtime) -> Quotas:

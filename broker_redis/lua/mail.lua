@@ -6,13 +6,15 @@
 -- uses ready: enqueue, queue_of, withdraw
 -- offers: subscribers
 
-local function deliver(actor, envelope, marks)
+local function deliver(actor, envelope, marks, is_nudge)
   local type, scope = split(actor)
   if is_deleted(scope) then
     return
   end
   erase_leftover(scope, QUEUE, actor)
-  if #marks == 0 then
+  if is_nudge and call('XLEN', MAILBOX .. actor) > 1 then
+    return -- the second message's turn has yet to begin, and does as well
+  elseif #marks == 0 then
     call('XADD', MAILBOX .. actor, '*', 'e', envelope)
   else
     call('XADD', MAILBOX .. actor, '*', 'e', envelope, 'm', cmsgpack.pack(marks))
@@ -56,8 +58,9 @@ local function subscribers(topic)
 end
 
 function writes.mail(write)
-  if not is_repeat(write[4]) then
-    deliver(write[1], write[2], write[3])
+  local is_nudge = write[4] == 'nudge'
+  if is_nudge or not is_repeat(write[4]) then
+    deliver(write[1], write[2], write[3], is_nudge)
   end
 end
 

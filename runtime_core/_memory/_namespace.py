@@ -227,7 +227,11 @@ class MemoryNamespace:
 
     def _mail(self, write: w.Mail) -> None:
         actor = write.actor
-        if self._repeats(write.dedupe) or scope_of(actor) in self.deleted:
+        if write.dedupe == w.NUDGE:
+            needless = actor in self.mailboxes and len(self.mailboxes[actor].mail) > 1
+        else:
+            needless = self._repeats(write.dedupe)
+        if needless or scope_of(actor) in self.deleted:
             return
         if actor not in self.mailboxes:
             self.mailboxes[actor] = Mailbox()

@@ -18,6 +18,7 @@ from orchestrations import (
     _tenants,
     workflow,
 )
+from orchestrations._runs.manager import actor
 from orchestrations.testing import ScriptedModel
 from runtime_core import ConfigurationError, Limits
 from tests.runs.cast import Judged, Till, adds, asked, chain, panel, reaches, text
@@ -289,3 +290,29 @@ async def test_a_retry_that_waits_for_a_seat_repeats_no_model_call_of_the_first_
         await reaches(run, "failed")
         run = await run.retry()
     assert (await run.get(timeout=60), len(model.requests)) == (["First.", "Second."], 4)
+
+
+async def test_requests_to_give_out_seats_do_not_pile_up(host, monkeypatch):
+    """Each run makes two, and under load they would come faster than one actor can take them."""
+    go, fills, fill_seats = asyncio.Event(), [], actor.fill_seats
+
+    async def fill_when_let_go(*arguments):
+        fills.append(1)
+        await go.wait()
+        return await fill_seats(*arguments)
+
+    monkeypatch.setattr(actor, "fill_seats", fill_when_let_go)
+    turnstile = Turnstile()
+    client = await host(chain(turnstile.agent), tenant_limits=TenantLimits(runs=1))
+    runs = [await client.submit("s", "x", tenant="acme") for _ in range(20)]
+
+    async def all_have_asked():
+        return len((await client._runtime.store.documents("retinue.seat")).items) == 20
+
+    await eventually(all_have_asked)
+    go.set()
+    turnstile.let_go(1)
+    await turnstile.has_begun(2)  # by a request that came after all the others
+    assert len(fills) < 20  # usually 3, but with shards some requests may have been under way
+    turnstile.let_go(19)
+    assert [await text(run) for run in runs] == ["done"] * 20

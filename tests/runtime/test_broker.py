@@ -2,7 +2,7 @@ import pytest
 
 from runtime_core._broker import PENDING, HandBack
 from runtime_core._errors import LeaseLost, WorkCancelled
-from runtime_core._writes import Append, CallReply, Cancel, DeleteScope, Mail, OpenScope, Put, SetState
+from runtime_core._writes import NUDGE, Append, CallReply, Cancel, DeleteScope, Mail, OpenScope, Put, SetState
 
 CART, TILL = "cart/a", "till/b"
 WRITES = [Append("b", "log", b"entry"), Put("note", "a", "", {}, b"body"), Mail(TILL, b"told")]
@@ -119,6 +119,19 @@ async def test_a_busy_actor_goes_to_the_end_of_the_queue(rig):
         order.append(claim.envelope)
         await rig.broker.commit(claim.lease, None, [])
     assert order == [b"1", b"3", b"2"]
+
+
+async def test_a_nudge_is_dropped_only_beside_a_message_whose_turn_has_yet_to_begin(rig):
+    await rig.write(Mail(CART, b"0", dedupe=NUDGE))
+    order = []
+    for round in (b"a", b"b", None):
+        claim = await rig.claim()
+        order.append(claim.envelope)
+        for number in (b"1", b"2") if round else ():
+            await rig.write(Mail(CART, round + number, dedupe=NUDGE))
+        await rig.broker.commit(claim.lease, None, [])
+    assert order == [b"0", b"a1", b"b1"]
+    assert sum(each.ready for each in await rig.broker.backlog()) == 0
 
 
 async def test_progress_reports_the_marks_as_they_were_before_its_own_writes(rig):

@@ -5,6 +5,7 @@ actor for each tenant turns wishes into seats.
 """
 
 from runtime_core import AgentId, Effects
+from runtime_core.internal import nudge
 
 from ..._tenants import Priority
 from . import names
@@ -24,4 +25,4 @@ def put(effects: Effects, info: RunInfo, *, one_of: int | None) -> None:
 
 
 def have_filled(effects: Effects, app: str, tenant: str) -> None:
-    effects.tell(FillSeats(tenant=tenant), AgentId(app, names.tenant_scope(app, tenant)), detached=True)
+    nudge(effects, FillSeats(tenant=tenant), AgentId(app, names.tenant_scope(app, tenant)))
